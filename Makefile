@@ -1,0 +1,26 @@
+# Every target does its own set-up, and none needs root.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+# Compiled bytecode halves TensorFlow's import time, which every embedded trial pays.
+$(INSTALLED): pyproject.toml
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/autotune study --server tfserving
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,57 @@
+"""The entry point: the list of commands, and how errors become exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from autotune.errors import AutotuneError
+
+app = typer.Typer(
+    help="Find the fastest settings for a Linux inference host, and prove the gain.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+# Each command's function, with the example that ends its help.
+COMMANDS = [
+]
+for command, example in COMMANDS:
+    app.command(epilog=f"\b\nExample:\n  autotune {example}")(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"autotune {version('autotune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="autotune")
+    except AutotuneError as error:
+        _fail(error)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        remedy = "Check the path, its permissions and the free space."
+        _fail(AutotuneError(f"{where}{error.strerror or error}.", remedy))
+
+
+def _fail(error: AutotuneError) -> None:
+    from autotune.cli.output import print_error
+
+    print_error(error)
+    sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""Shipping a profile: apply, run and export."""

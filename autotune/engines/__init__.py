@@ -1,0 +1,1 @@
+"""Embedded servers. Each is a program for a child process; nothing imports them."""

@@ -1,0 +1,53 @@
+"""The two kinds of error: those that stop a command, and those that only end a trial."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class AutotuneError(Exception):
+    """Stops the command with one message, a remedy and an exit code."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+
+class RunFailed(AutotuneError):
+    """The input was fine, but the work could not be done."""
+
+
+class BadInput(AutotuneError):
+    exit_code = 2
+
+
+class DoesNotFit(AutotuneError):
+    """The host has drifted, or is not the one that a profile was made for."""
+
+    exit_code = 3
+
+
+class Infeasible(Exception):
+    """The server cannot survive these settings. The study records why, and goes on."""
+
+
+class Voided(Exception):
+    """Something outside spoiled the trial, so it says nothing about its settings."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something worth telling the user that stops nothing."""
+
+    cause: str
+    remedy: str = ""
+
+
+def nearest_name(wrong: str, valid: Iterable[str]) -> str:
+    """A remedy for a name that is not among `valid`."""
+    names = sorted(valid)
+    close = get_close_matches(wrong, names, n=1, cutoff=0.5)
+    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""The machine: topology, kernel knobs, placement, processes and the undo journal."""

@@ -1,0 +1,97 @@
+"""What can be tuned, which values it takes, and the one normal form of settings."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from autotune.units import parse_bool, parse_int, parse_number
+
+Value = bool | int | float | str
+Settings = dict[str, Value]
+Group = Literal["host", "placement", "server"]
+
+
+def spell(value: Value) -> str:
+    """A value as files, command lines and tables show it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class IntRange:
+    low: int
+    high: int
+    log: bool = False
+
+    def parse(self, value: Value) -> Value:
+        number = parse_int(value)
+        if not self.low <= number <= self.high:
+            raise ValueError(f"{value} is outside {self.low} to {self.high}")
+        return number
+
+    def __str__(self) -> str:
+        return f"{self.low}-{self.high}"
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: tuple[Value, ...]
+
+    def parse(self, value: Value) -> Value:
+        for choice in self.values:
+            with suppress(ValueError):
+                if isinstance(choice, str):
+                    same = spell(value).strip().lower() == choice.lower()
+                elif isinstance(choice, bool):
+                    same = parse_bool(value) == choice
+                else:
+                    same = parse_number(value) == choice
+                if same:
+                    return choice
+        raise ValueError(f"{spell(value)!r} is not one of {self}")
+
+    def __str__(self) -> str:
+        return ", ".join(map(spell, self.values))
+
+
+@dataclass(frozen=True)
+class AnyValue:
+    """The values of a user's own knob."""
+
+    def parse(self, value: Value) -> Value:
+        # Text becomes a number only if it spells back the same, so `007` and `1.10` reach the
+        # user's server as they were typed.
+        for convert in (parse_int, parse_number, parse_bool):
+            with suppress(ValueError):
+                if spell(typed := convert(value)) == spell(value):
+                    return typed
+        return value
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    group: Group
+    accepts: IntRange | Choice | AnyValue
+    search: IntRange | Choice
+    default: Value
+    when: tuple[str, Value] | None = None  # applies only while that knob has that value
+    automatic: tuple[Value, Value] | None = None  # (0, 8): 0 means "you choose", and acts as 8
+    named_only: bool = False  # left out of a study unless the user's space names it
+    help: str = ""
+
+
+def normalise(settings: Mapping[str, Value], knobs: Iterable[Knob]) -> Settings:
+    """Every knob that applies, with its default where `settings` is silent, and no other.
+
+    A knob must come after the one that its `when` names.
+    """
+    normal: Settings = {}
+    for knob in knobs:
+        if knob.when is None or normal.get(knob.when[0]) == knob.when[1]:
+            normal[knob.name] = settings.get(knob.name, knob.default)
+    return normal
+
+
+def changes_from(baseline: Mapping[str, Value], settings: Mapping[str, Value]) -> Settings:
+    return {name: value for name, value in settings.items() if baseline.get(name) != value}

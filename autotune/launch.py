@@ -1,0 +1,48 @@
+"""How a server is started. A trial, `run` and every export render the same description."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+
+class Symbol(Enum):
+    """What only the one who starts the server knows."""
+
+    PORT = "port"
+    SOCKET = "socket"  # the path of a Unix socket
+    FILES = "files"  # the folder that holds Launch.files
+
+
+# Symbols stand beside text and never inside it, so a user's braces are never mistaken for one.
+Template = str | tuple[str | Symbol, ...]
+
+
+def fill(template: Template, symbols: Mapping[Symbol, str]) -> str:
+    if isinstance(template, str):
+        return template
+    return "".join(symbols[part] if isinstance(part, Symbol) else part for part in template)
+
+
+@dataclass(frozen=True)
+class MemoryPolicy:
+    mode: Literal["bind", "preferred", "interleave"]
+    nodes: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Process:
+    argv: tuple[Template, ...]
+    env: Mapping[str, Template] = field(default_factory=dict)  # on top of the inherited one
+    address: Symbol = Symbol.PORT  # where it listens: PORT or SOCKET
+    cpus: frozenset[int] | None = None
+    memory_policy: MemoryPolicy | None = None
+    preload: tuple[str, ...] = ()  # libraries added to LD_PRELOAD
+    user: str | None = None
+    directory: str | None = None  # its working directory
+
+
+@dataclass(frozen=True)
+class Launch:
+    processes: tuple[Process, ...]
+    files: Mapping[str, str] = field(default_factory=dict)  # name -> content

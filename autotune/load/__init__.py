@@ -1,0 +1,1 @@
+"""The load generator. It knows no server and no knob."""

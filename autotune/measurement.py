@@ -1,0 +1,51 @@
+"""What one stretch of load showed. This is the METRICS object of the JSON output."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Latency:
+    mean: float
+    p50: float
+    p90: float
+    p95: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class ServerUsage:
+    cpu_s: float  # over the measured time only
+    peak_memory_bytes: int
+    context_switches: int = 0
+    huge_page_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """What competed with the server, each as a share of its CPUs' time."""
+
+    steal: float
+    throttled: float
+    other_processes: float
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    requests: int  # successes only
+    requests_per_s: float
+    inferences_per_s: float  # rows
+    latency_ms: Latency | None  # None when nothing succeeded
+    errors: int = 0
+    errors_by_kind: dict[str, int] = field(default_factory=dict)
+    error_messages: dict[str, str] = field(default_factory=dict)  # kind -> the server's words
+    concurrency: int | None = None
+    request_rate: float | None = None
+    client_cpu_s: float | None = None
+    server: ServerUsage | None = None
+    disturbance: Disturbance | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def error_rate(self) -> float:
+        return self.errors / max(1, self.requests + self.errors)

@@ -1,0 +1,1 @@
+"""What a study shows: its plan, progress, verdict and tables."""

@@ -1,0 +1,1 @@
+"""One module a server: its knobs, and how settings become a launch."""

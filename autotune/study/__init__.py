@@ -1,0 +1,1 @@
+"""One trial, the search, the confirmation and their storage."""

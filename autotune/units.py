@@ -1,0 +1,121 @@
+"""Numbers, durations, sizes and CPU lists as people write them.
+
+Every parser raises ValueError with the cause; the caller adds where the text came from.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from itertools import groupby
+
+_NUMBER = r"[+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?"
+_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_BYTES = {"b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("ib", 1024), ("i", 1024), ("", 1024), ("b", 1000))
+}
+_MOST_CPUS = 8192  # the largest NR_CPUS that Linux builds with
+
+
+def _decimal(value: object) -> Decimal:
+    text = str(value).strip().lower()
+    if re.fullmatch(r"[+-]?[\d.]+,[\d,.]+", text):
+        raise ValueError(f"{value} is ambiguous: write no comma, and a point for decimals")
+    if re.fullmatch(r"[+-]?0\d+", text):
+        raise ValueError(f"{value} is ambiguous: a leading zero can mean octal, so leave it out")
+    if not re.fullmatch(_NUMBER, text) or not math.isfinite(float(text)):
+        raise ValueError(f"{str(value)!r} is not a number")
+    return Decimal(text)
+
+
+def parse_number(value: object) -> float:
+    return float(_decimal(value))
+
+
+def parse_int(value: object) -> int:
+    number = _decimal(value)
+    if number != number.to_integral_value():
+        raise ValueError(f"{value} is not a whole number")
+    return int(number)
+
+
+def parse_bool(value: object) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f"{str(value)!r} is neither true nor false")
+    return text in ("true", "yes", "on", "1")
+
+
+def parse_share(value: object) -> float:
+    """`0.5%` or `0.005`."""
+    text = str(value).strip()
+    share = parse_number(text[:-1]) / 100 if text.endswith("%") else parse_number(text)
+    if not 0 <= share < 1:
+        raise ValueError(f"{value} is not a share below 100%: write it like 0.5% or 0.005")
+    return share
+
+
+def _with_unit(value: object, units: Mapping[str, float], example: str) -> float:
+    match = re.fullmatch(r"([\d.,_+-]+(?:e[+-]?\d+)?)\s*(\D*)", str(value).strip().lower())
+    if not match or (match[2] and match[2] not in units):
+        raise ValueError(f"cannot read {str(value)!r}: write it like {example}")
+    number = parse_number(match[1])
+    if number < 0:
+        raise ValueError(f"{value} is negative")
+    if number and not match[2]:
+        raise ValueError(f"{value} has no unit: write it like {example}")
+    return number * units.get(match[2], 0)
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from `20ms`, `5s`, `10m` or `1h`."""
+    return round(_with_unit(value, _SECONDS, "20ms, 5s or 10m"), 9)
+
+
+def parse_size(value: object) -> int:
+    """Bytes. `8GiB` and `8G` are binary, as in Docker and systemd; `8GB` is decimal."""
+    return round(_with_unit(value, _BYTES, "512MiB or 8GiB"))
+
+
+def parse_cpus(text: str) -> frozenset[int]:
+    """The kernel's list form, `0-3,8`. Node lists have the same form."""
+    cpus: set[int] = set()
+    for part in filter(None, (part.strip() for part in text.split(","))):
+        match = re.fullmatch(r"(\d+)(?:\s*-\s*(\d+))?", part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < _MOST_CPUS:
+            raise ValueError(f"{text.strip()!r} is not a CPU list: write it like 0-31 or 0,2,4")
+        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return frozenset(cpus)
+
+
+def format_cpus(cpus: Iterable[int]) -> str:
+    spans = []
+    for _, group in groupby(enumerate(sorted(cpus)), key=lambda pair: pair[1] - pair[0]):
+        first, *rest = (cpu for _, cpu in group)
+        spans.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return ",".join(spans)
+
+
+def format_duration(seconds: float) -> str:
+    """For people: rounded, in the largest unit that reads well."""
+    if 0 < seconds < 1:
+        return f"{seconds * 1000:.3g}ms"
+    if seconds < 60:
+        return f"{seconds:.3g}s" if seconds < 10 else f"{seconds:.0f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m{rest:02}s" if rest else f"{minutes}m"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if minutes else f"{hours}h"
+
+
+def format_size(size: float) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+
+
+def format_number(number: float) -> str:
+    """Three significant digits or more, and no exponent."""
+    digits = 0 if abs(number) >= 100 or number == 0 else 1 if abs(number) >= 10 else 2
+    return f"{number:,.{digits}f}"

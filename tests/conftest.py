@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support import make_host_root
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def host_root(tmp_path, monkeypatch):
+    """Every test gets a host of plain files, so that none can write this machine's knobs."""
+    root = make_host_root(tmp_path / "host", "debian-6.1")
+    monkeypatch.setenv("AUTOTUNE_HOST_ROOT", os.fspath(root))
+    monkeypatch.setenv("AUTOTUNE_STATE_DIR", os.fspath(tmp_path / "state"))
+    monkeypatch.chdir(tmp_path)
+    return root

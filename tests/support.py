@@ -1,0 +1,33 @@
+"""What many tests need: the real command, and hosts made of plain files."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+REPO = Path(__file__).parent.parent
+DATA = REPO / "tests" / "data"
+SNAPSHOTS = sorted(path.stem for path in (DATA / "kernel-snapshots").glob("*.json"))
+AUTOTUNE = [sys.executable, "-m", "autotune"]
+
+
+def autotune(*args, expect=0, **options):
+    """Runs the real command, and checks its exit code and that it showed no traceback."""
+    done = subprocess.run([*AUTOTUNE, *map(str, args)], capture_output=True, text=True, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == expect, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def autotune_json(*args, **options):
+    return json.loads(autotune(*args, "--json", **options).stdout)
+
+
+def make_host_root(root, snapshot):
+    """A file that the real kernel refused to show is left empty."""
+    files = json.loads((DATA / "kernel-snapshots" / f"{snapshot}.json").read_text())
+    for name, entry in files.items():
+        path = root / name.lstrip("/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(entry["content"] or "")
+    return root
