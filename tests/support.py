@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import yaml
+
 REPO = Path(__file__).parent.parent
 DATA = REPO / "tests" / "data"
 SNAPSHOTS = sorted(path.stem for path in (DATA / "kernel-snapshots").glob("*.json"))
@@ -31,3 +33,26 @@ def make_host_root(root, snapshot):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(entry["content"] or "")
     return root
+
+
+def toy_study(folder, *flags, **keys):
+    """Writes a study file for tests/toy_server.py with its extra `flags`; `keys` replace ours."""
+    (folder / "bodies.jsonl").write_text("".join(f'{{"x": {x}}}\n' for x in range(1, 5)))
+    command = [sys.executable, "-S", REPO / "tests" / "toy_server.py", "--port", "{port}"]
+    command += ["--workers", "{workers}", *flags]
+    study = {
+        "server": {"kind": "command", "command": list(map(str, command)), "protocol": "http"},
+        "tune": ["server"],
+        "space": {"workers": [1, 2, 4]},
+        "baseline": {"workers": 1},
+        "load": {
+            "concurrency": 4,
+            "input_data": "bodies.jsonl",
+            "warmup": "0s",
+            "duration": "200ms",
+        },
+        "trials": 3,
+    }
+    path = folder / "study.yaml"
+    path.write_text(yaml.safe_dump(study | keys, sort_keys=False))
+    return path

@@ -16,8 +16,7 @@ app = typer.Typer(
 )
 
 # Each command's function, with the example that ends its help.
-COMMANDS = [
-]
+COMMANDS = []
 for command, example in COMMANDS:
     app.command(epilog=f"\b\nExample:\n  autotune {example}")(command)
 

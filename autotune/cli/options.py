@@ -53,7 +53,8 @@ Shape = Annotated[
     Option(metavar="NAME:D1,D2", help="An input's shape, without the rows. May be repeated."),
 ]
 Warmup = Annotated[
-    str | None, Option(metavar="TIME", help="Load before measuring, like 1s. Default: until steady.")
+    str | None,
+    Option(metavar="TIME", help="Load before measuring, like 1s. Default: until steady."),
 ]
 Duration = Annotated[
     str | None, Option(metavar="TIME", help="Time to measure, like 5s. Default: until steady.")

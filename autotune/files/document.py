@@ -44,7 +44,9 @@ class Document:
             if flag := self.flags.get(key[:depth]):
                 return BadInput(f"{flag}: {cause}.", remedy)
         name = ".".join(part for part in key if isinstance(part, str))
-        line = next((self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), 0)
+        line = next(
+            (self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), 0
+        )
         place = f"{self.path}, line {line}" if line else str(self.path or "")
         return BadInput(": ".join(filter(None, (place, name, cause))) + ".", remedy)
 

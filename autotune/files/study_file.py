@@ -171,9 +171,9 @@ def _groups(value: Any) -> Any:
 class StudySpec(Conditions):
     server: ServerSpec
     name: Text | None = None
-    tune: Annotated[
-        tuple[Annotated[Group, one_of(*GROUPS)], ...], BeforeValidator(_groups)
-    ] = GROUPS
+    tune: Annotated[tuple[Annotated[Group, one_of(*GROUPS)], ...], BeforeValidator(_groups)] = (
+        GROUPS
+    )
     space: dict[str, SpaceEntry] = Field(default_factory=dict)
     trials: Count | None = None
     time_budget: Limit | None = None

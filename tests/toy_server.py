@@ -1,0 +1,81 @@
+"""A server whose best settings are known. It sleeps instead of working, so it needs no quiet host.
+
+POST {"x": 3} answers {"y": 6}. It is quickest with --workers 4, dies at 12 or more, and ignores
+--colour. --mode fast halves the time and answers wrongly.
+"""
+
+import argparse
+import json
+import math
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--port", type=int, required=True)
+parser.add_argument("--workers", type=int, default=4)
+parser.add_argument("--colour")
+parser.add_argument("--mode", choices=["exact", "fast"], default="exact")
+parser.add_argument("--reply-ms", type=float, default=10, help="at its best")
+parser.add_argument("--slots", type=int, default=64, help="requests served at once")
+parser.add_argument("--megabytes-per-worker", type=int, default=0)
+parser.add_argument("--random", choices=["request", "start"], help="when its answers change")
+parser.add_argument("--fail-every", type=int, default=0)
+parser.add_argument("--never-listen", action="store_true")
+parser.add_argument("--ignore-sigterm", action="store_true")
+parser.add_argument("--record", help="a file that gets a JSON line for each start")
+parser.add_argument("--watch", action="append", default=[], help="a file to copy into that line")
+args = parser.parse_args()
+
+if args.ignore_sigterm:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if args.record:
+    start = {
+        "pid": os.getpid(),
+        "argv": sys.argv[1:],
+        "cpus": sorted(os.sched_getaffinity(0)),
+        "watched": {name: Path(name).read_text() for name in args.watch},
+    }
+    with open(args.record, "a") as record:
+        print(json.dumps(start), file=record)
+if args.workers >= 12:
+    sys.exit(f"fatal: cannot start {args.workers} workers")
+if args.never_listen:
+    time.sleep(600)
+
+held = b"x" * (args.workers * args.megabytes_per_worker << 20)
+delay = args.reply_ms / 1000 * (1 + abs(math.log2(args.workers / 4)))
+slots = threading.Semaphore(args.slots)
+offset = random.random() if args.random == "start" else 0
+served = iter(range(1, 10**9))
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        x = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["x"]
+        with slots:
+            time.sleep(delay / 2 if args.mode == "fast" else delay)
+        y = x * (3 if args.mode == "fast" else 2) + offset
+        failed = args.fail_every and next(served) % args.fail_every == 0
+        reply = {"y": random.random() if args.random == "request" else y}
+        body = json.dumps({"error": "unlucky"} if failed else reply).encode()
+        self.send_response(500 if failed else 200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+ThreadingHTTPServer.request_queue_size = 1024
+ThreadingHTTPServer(("127.0.0.1", args.port), Handler).serve_forever()
