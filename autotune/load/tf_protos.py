@@ -1,0 +1,78 @@
+"""TensorFlow's and TF Serving's messages, without the seven seconds of importing TensorFlow."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec, module_from_spec
+from typing import Any
+
+from autotune.load.tensors import Signature, TensorSpec, has_rows
+
+__all__ = [
+    "get_model_metadata_pb2",
+    "meta_graph_pb2",
+    "predict_pb2",
+    "prediction_log_pb2",
+    "saved_model_pb2",
+    "signature_from_def",
+    "tensor_pb2",
+    "types_pb2",
+]
+
+
+@contextmanager
+def _hollow_tensorflow() -> Iterator[None]:
+    """Stands in a package whose `__init__` never ran, and leaves no trace for a real import."""
+    spec = None if "tensorflow" in sys.modules else find_spec("tensorflow")
+    if spec is None:
+        yield
+        return
+    sys.modules["tensorflow"] = module_from_spec(spec)
+    try:
+        yield
+    finally:
+        for name in [name for name in sys.modules if name.partition(".")[0] == "tensorflow"]:
+            del sys.modules[name]
+
+
+with _hollow_tensorflow():
+    from tensorflow.core.framework import tensor_pb2, types_pb2
+    from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
+    from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2, prediction_log_pb2
+
+TYPE_NUMBERS: dict[str, int] = {
+    "BOOL": types_pb2.DT_BOOL,
+    **{f"INT{bits}": types_pb2.DataType.Value(f"DT_INT{bits}") for bits in (8, 16, 32, 64)},
+    **{f"UINT{bits}": types_pb2.DataType.Value(f"DT_UINT{bits}") for bits in (8, 16, 32, 64)},
+    "FP16": types_pb2.DT_HALF,
+    "FP32": types_pb2.DT_FLOAT,
+    "FP64": types_pb2.DT_DOUBLE,
+    "BYTES": types_pb2.DT_STRING,
+}
+
+
+def type_name(number: int) -> str:
+    for name, known in TYPE_NUMBERS.items():
+        if known == number:
+            return name
+    value = types_pb2.DataType.DESCRIPTOR.values_by_number.get(number)
+    return value.name if value else f"type {number}"
+
+
+def signature_from_def(signature_def: Any) -> Signature:
+    inputs = _specs(signature_def.inputs)
+    return Signature(inputs, _specs(signature_def.outputs), batched=has_rows(inputs))
+
+
+def _specs(infos: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
+    # Sorted, because a map's order differs from run to run and seeded inputs must not.
+    return tuple(
+        TensorSpec(
+            name,
+            type_name(info.dtype),
+            None
+            if info.tensor_shape.unknown_rank
+            else tuple(d.size for d in info.tensor_shape.dim),
+        )
+        for name, info in sorted(infos.items())
+    )

@@ -1,0 +1,68 @@
+"""TF Serving's warm-up file: a TFRecord of PredictionLog messages."""
+
+import struct
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from autotune.errors import BadInput
+from autotune.files.text import read_bytes
+from autotune.load.tf_protos import prediction_log_pb2
+
+MOST_BYTES = 2**30
+_HEAD = struct.Struct("<QI")  # the record's length, and that length's checksum
+_TAIL_BYTES = 4
+
+
+def is_tfrecord(content: bytes) -> bool:
+    """Whether it starts with a length and that length's checksum."""
+    return len(content) >= _HEAD.size and _HEAD.unpack_from(content)[1] == _checksum(content[:8])
+
+
+def read_warmup_requests(path: Path) -> list[Any]:
+    """The file's PredictRequests. Records of the Classify and Regress calls are passed over."""
+    return parse_warmup_requests(read_bytes(path, MOST_BYTES), path)
+
+
+def parse_warmup_requests(content: bytes, path: Path) -> list[Any]:
+    requests = []
+    start = 0
+    while start < len(content):
+        head = content[start : start + _HEAD.size]
+        if not is_tfrecord(head):
+            raise _damaged(path, start)
+        end = start + _HEAD.size + _HEAD.unpack(head)[0]
+        if end + _TAIL_BYTES > len(content):
+            raise _damaged(path, start)
+        try:
+            log = prediction_log_pb2.PredictionLog.FromString(content[start + _HEAD.size : end])
+        except DecodeError:
+            raise _damaged(path, start) from None
+        if log.HasField("predict_log"):
+            requests.append(log.predict_log.request)
+        start = end + _TAIL_BYTES
+    if not requests:
+        raise BadInput(
+            f"{path} holds no Predict request.",
+            "Give other requests with --input-data, or use --input-data random.",
+        )
+    return requests
+
+
+def _damaged(path: Path, offset: int) -> BadInput:
+    return BadInput(
+        f"{path}: the record at byte {offset:,} is cut short or is not a PredictionLog.",
+        "A warm-up file is an uncompressed TFRecord; write it again, or give --input-data.",
+    )
+
+
+def _checksum(data: bytes) -> int:
+    """TFRecord's masked CRC-32C. Too slow for whole records, which protobuf checks anyway."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    crc ^= 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
