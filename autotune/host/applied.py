@@ -1,0 +1,57 @@
+"""The record of an applied profile and the values from before it. The guard never touches it."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from autotune.errors import RunFailed
+from autotune.host.journal import RestoreKnob
+from autotune.host.private import private_folder, replace_file, require_private
+from autotune.host.root import Host
+from autotune.knobs import Settings
+
+FORMAT = 1
+_WHAT = "the applied profile's originals"
+
+
+@dataclass(frozen=True)
+class Applied:
+    profile: str
+    since: str
+    settings: Settings
+    originals: Settings
+    steps: list[RestoreKnob]
+
+
+def _path(host: Host) -> Path:
+    return host.state_file("applied.json")
+
+
+def read_applied(host: Host) -> Applied | None:
+    """None after a reboot too: the kernel has started afresh, and the originals are void."""
+    path = _path(host)
+    if not path.exists():
+        return None
+    require_private(path.parent, _WHAT)
+    require_private(path, _WHAT)
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields.pop("format") != FORMAT:
+            raise ValueError
+        if fields.pop("boot_id") != host.boot_id():
+            return None
+        return Applied(**fields | {"steps": [RestoreKnob(**step) for step in fields["steps"]]})
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise RunFailed(
+            f"{path}, which holds {_WHAT}, is damaged or of a later format.",
+            "Put its values back by hand, then delete it.",
+        ) from None
+
+
+def write_applied(host: Host, applied: Applied | None) -> None:
+    if applied is None:
+        _path(host).unlink(missing_ok=True)
+        return
+    private_folder(host.state_dir, _WHAT)
+    fields = {"format": FORMAT, "boot_id": host.boot_id(), **asdict(applied)}
+    replace_file(_path(host), json.dumps(fields, indent=2) + "\n")

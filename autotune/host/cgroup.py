@@ -1,0 +1,55 @@
+"""The limits that our own control group, or any above it, puts on a server that we start."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from autotune.host.root import Host, read_or_empty
+
+
+def _folders(host: Host, controller: str) -> Iterator[Path]:
+    """Version 1 and 2 alike. A container sees its own group as the top one."""
+    groups = {("", "/"), (controller, "/")}
+    for line in read_or_empty("/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        groups |= {(name, group) for name in controllers.split(",") if name in ("", controller)}
+    yield from {
+        root / "sys/fs/cgroup" / mount / level.relative_to("/")
+        for root in (host.root, Path("/"))
+        for mount, group in groups
+        for level in (Path(group), *Path(group).parents)
+    }
+
+
+def _statistics(path: Path) -> dict[str, int]:
+    return {name: int(count) for name, count in map(str.split, read_or_empty(path).splitlines())}
+
+
+def cpu_quotas(host: Host) -> dict[Path, float]:
+    """Each group that has a quota -> the CPUs' worth of time that it allows."""
+    quotas = {}
+    for folder in _folders(host, "cpu"):
+        words = read_or_empty(folder / "cpu.max").split() or [
+            read_or_empty(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")
+        ]
+        if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+            quotas[folder] = int(words[0]) / int(words[1])
+    return quotas
+
+
+def throttled_seconds(folder: Path) -> float:
+    """Summed over the CPUs."""
+    counts = _statistics(folder / "cpu.stat")
+    return counts.get("throttled_usec", 0) / 1e6 + counts.get("throttled_time", 0) / 1e9
+
+
+def memory_headrooms(host: Host) -> Iterator[int]:
+    """Bytes left under each limit. File cache counts as free, since the kernel gives it up."""
+    for folder in _folders(host, "memory"):
+        for limit_name, usage_name, prefix in (
+            ("memory.max", "memory.current", ""),
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+        ):
+            if (limit := read_or_empty(folder / limit_name)).isdecimal():
+                counts = _statistics(folder / "memory.stat")
+                cache = sum(counts.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+                yield int(limit) - int(read_or_empty(folder / usage_name) or 0) + cache

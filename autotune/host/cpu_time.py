@@ -1,0 +1,79 @@
+"""Where the time of the server's CPUs went: to it, to us, to others, or to the hypervisor."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+import psutil
+
+from autotune.host.cgroup import cpu_quotas, throttled_seconds
+from autotune.host.root import Host, read_or_empty
+from autotune.measurement import Disturbance
+
+_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+
+
+def _own_seconds(pid: int) -> float:
+    """From the process's CPU clock (as clock_getcpuclockid names it), which is finer than ticks."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+class CpuCounters:
+    """Cumulative figures, of which only the increase means anything."""
+
+    def __init__(self, host: Host, cpus: frozenset[int]) -> None:
+        self._cpus = cpus
+        self._limited_groups = list(cpu_quotas(host))
+        self._switches_by_thread: dict[str, int] = {}
+        self._switches = 0
+        self._tuner_seconds: dict[int, float] = {}
+
+    def read(self, server: list[int], tuner: Iterable[int]) -> dict[str, float]:
+        counters = self._machine() | {"server_cpu_s": 0.0}
+        for pid in server:
+            with suppress(OSError, psutil.Error):
+                times = psutil.Process(pid).cpu_times()
+                reaped = times.children_user + times.children_system
+                counters["server_cpu_s"] += _own_seconds(pid) + reaped
+        for pid in tuner:
+            with suppress(OSError):
+                if os.sched_getaffinity(pid) & self._cpus:
+                    self._tuner_seconds[pid] = _own_seconds(pid)
+        return counters | {
+            "tuner_cpu_s": sum(self._tuner_seconds.values()),
+            "throttled_s": sum(map(throttled_seconds, self._limited_groups)),
+            "context_switches": self._count_switches(server),
+        }
+
+    def _machine(self) -> dict[str, float]:
+        # Busy time is sampled at ticks and idle time is measured, so count what is not idle.
+        busy, steal = time.monotonic() * len(self._cpus), 0.0
+        for name, *ticks in map(str.split, read_or_empty("/proc/stat").splitlines()):
+            if name[:3] == "cpu" and name[3:] and int(name[3:]) in self._cpus:
+                idle, iowait, irq, softirq, stolen = (int(count) for count in ticks[3:8])
+                busy -= (idle + iowait + irq + softirq + stolen) * _TICK_S
+                steal += stolen * _TICK_S
+        return {"busy_s": busy, "steal_s": steal}
+
+    def _count_switches(self, pids: list[int]) -> int:
+        # The kernel counts by thread, and forgets a thread that ends.
+        now = {}
+        for pid in pids:
+            with suppress(OSError):
+                for thread in os.listdir(f"/proc/{pid}/task"):
+                    if fields := read_or_empty(f"/proc/{pid}/task/{thread}/schedstat").split():
+                        now[thread] = int(fields[2])
+        before, self._switches_by_thread = self._switches_by_thread, now
+        self._switches += sum(max(0, n - before.get(thread, 0)) for thread, n in now.items())
+        return self._switches
+
+    def disturbance(self, increase: Mapping[str, float], seconds: float) -> Disturbance:
+        def share(spent: float) -> float:
+            return min(1.0, max(0.0, spent / (seconds * len(self._cpus)))) if seconds else 0.0
+
+        busy, server, tuner, steal, throttled = (
+            increase.get(f"{name}_s", 0.0)
+            for name in ("busy", "server_cpu", "tuner_cpu", "steal", "throttled")
+        )
+        return Disturbance(share(steal), share(throttled), share(busy - server - tuner))

@@ -1,0 +1,112 @@
+"""The undo journal: a line for each thing to take back, written before the thing is done.
+
+It is never synced to disk. It need only outlive a process, as a reboot makes it void.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from autotune.host.knob_files import active_word, put_back
+from autotune.host.processes import Family
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Header:
+    format: int
+    boot_id: str
+    who: str
+
+
+@dataclass(frozen=True)
+class RestoreKnob:
+    path: str  # under the host's root
+    content: str
+
+    def undo(self, root: Path) -> str | None:
+        try:
+            put_back(root / self.path, self.content)
+        except FileNotFoundError:
+            pass  # gone with its CPU or its driver, and its value with it
+        except OSError as error:
+            return (
+                f"{root / self.path} is not back at {active_word(self.content)}: {error.strerror}"
+            )
+        return None
+
+
+@dataclass(frozen=True)
+class EndProcess:
+    pid: int
+    started: int
+    mark: str
+
+    def undo(self, root: Path) -> str | None:
+        left = Family(self.pid, self.started, self.mark).end()
+        return f"process {', '.join(map(str, left))} did not end" if left else None
+
+
+@dataclass(frozen=True)
+class RemoveFolder:
+    path: str
+
+    def undo(self, root: Path) -> str | None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        return None
+
+
+Step = RestoreKnob | EndProcess | RemoveFolder
+_KINDS = {kind.__name__: kind for kind in (Header, RestoreKnob, EndProcess, RemoveFolder)}
+
+
+def undo(steps: Sequence[Step], root: Path) -> list[str]:
+    """Knobs first, then the rest, each in reverse. Returns what could not be undone."""
+    ordered = sorted(reversed(steps), key=lambda step: not isinstance(step, RestoreKnob))
+    return [failure for step in ordered if (failure := step.undo(root))]
+
+
+class Journal:
+    """A stack of steps in an open file. Popping only truncates, so it works on a full disk."""
+
+    def __init__(self, path: Path, handle: int) -> None:
+        self.path = path
+        self.handle = handle
+
+    def size(self) -> int:
+        return os.fstat(self.handle).st_size
+
+    def push(self, records: Iterable[Header | Step]) -> None:
+        lines = (json.dumps({"kind": type(r).__name__, **asdict(r)}) + "\n" for r in records)
+        data, start = "".join(lines).encode(), self.size()
+        try:
+            done = 0
+            while done < len(data):
+                done += os.pwrite(self.handle, data[done:], start + done)
+        except OSError:
+            self.pop_to(start)
+            raise
+
+    def pop_to(self, size: int) -> None:
+        if size < self.size():
+            os.ftruncate(self.handle, size)
+
+    def header(self) -> Header | None:
+        return next((record for record in self._records(0) if isinstance(record, Header)), None)
+
+    def steps(self, start: int = 0) -> list[Step]:
+        return [record for record in self._records(start) if not isinstance(record, Header)]
+
+    def _records(self, start: int) -> list[Header | Step]:
+        records = []
+        for line in os.pread(self.handle, self.size(), start).splitlines():
+            try:
+                fields = json.loads(line)
+                records.append(_KINDS[fields.pop("kind")](**fields))
+            except (ValueError, KeyError, TypeError, AttributeError):
+                continue  # torn, so what it announced was never done
+        return records

@@ -1,0 +1,269 @@
+"""The kernel's knobs, and what each is on this host. Nothing outside the table is ever set."""
+
+import errno
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.errors import Problem
+from autotune.host.knob_files import active_word, read_content
+from autotune.host.lock import LOCK_FILE
+from autotune.host.root import Host, can_create
+from autotune.knobs import Choice, IntRange, Knob, Value
+
+_SYSCTL = "proc/sys/kernel"
+_DEBUGFS = "sys/kernel/debug"
+_THP = "sys/kernel/mm/transparent_hugepage"
+_CPUFREQ = "sys/devices/system/cpu/cpu[0-9]*/cpufreq"
+_INT_MAX = 2**31 - 1
+_UNSIGNED_MINUS_ONE = str(2**32 - 1)
+_SWITCH = Choice((0, 1))
+
+
+@dataclass(frozen=True)
+class KernelKnob:
+    name: str
+    accepts: IntRange | Choice
+    search: IntRange | Choice
+    paths: tuple[str, ...]  # under the host's root; the first that exists is used. May be globs
+    help: str
+    named_only: bool = False
+    alias: str | None = None  # another name that users know it by
+    needs_restart: bool = False  # a server that is already running does not get the full effect
+    also_changes: str | None = None  # files that the kernel alters with it, to restore after it
+    choices_file: str | None = None  # beside it: the values that this host offers
+    gone_since: tuple[int, int] | None = None  # from this kernel on it is absent, or a dummy
+    if_absent: str = ""
+
+
+KERNEL_KNOBS = (
+    KernelKnob(
+        "kernel.sched_migration_cost_ns",
+        accepts=IntRange(-1, _INT_MAX),
+        search=IntRange(100_000, 5_000_000, log=True),
+        paths=(f"{_SYSCTL}/sched_migration_cost_ns", f"{_DEBUGFS}/sched/migration_cost_ns"),
+        help="How long after it ran a task counts as cache-hot, and is not moved",
+        if_absent="It needs a kernel built with CONFIG_SCHED_DEBUG.",
+    ),
+    KernelKnob(
+        "kernel.sched_nr_migrate",
+        accepts=IntRange(0, _INT_MAX),
+        search=IntRange(1, 128, log=True),
+        paths=(f"{_SYSCTL}/sched_nr_migrate", f"{_DEBUGFS}/sched/nr_migrate"),
+        help="Most tasks moved in one load-balancing pass",
+        if_absent="It needs a kernel built with CONFIG_SCHED_DEBUG.",
+    ),
+    KernelKnob(
+        "kernel.sched_cluster",
+        accepts=_SWITCH,
+        search=_SWITCH,
+        paths=(f"{_SYSCTL}/sched_cluster",),
+        help="Schedule by clusters of cores that share a cache",
+        if_absent="Only vendor kernels such as openEuler's have it.",
+    ),
+    KernelKnob(
+        "kernel.sched_child_runs_first",
+        accepts=_SWITCH,
+        search=_SWITCH,
+        paths=(f"{_SYSCTL}/sched_child_runs_first",),
+        help="Run a new task before its parent",
+        gone_since=(6, 6),
+        if_absent="Only kernels before 6.6 have it.",
+    ),
+    KernelKnob(
+        "transparent_hugepage_mode",
+        accepts=Choice(("always", "madvise", "never")),
+        search=Choice(("always", "madvise", "never")),
+        paths=(f"{_THP}/enabled",),
+        help="Which memory gets transparent huge pages",
+        needs_restart=True,
+        also_changes="proc/sys/vm/min_free_kbytes",
+        if_absent="It needs a kernel built with CONFIG_TRANSPARENT_HUGEPAGE.",
+    ),
+    KernelKnob(
+        "kernel.sched_min_granularity_ns",
+        alias="kernel.sched_base_slice_ns",
+        accepts=IntRange(100_000, 1_000_000_000),
+        search=IntRange(500_000, 20_000_000, log=True),
+        paths=(
+            f"{_SYSCTL}/sched_min_granularity_ns",
+            f"{_DEBUGFS}/sched/min_granularity_ns",
+            f"{_DEBUGFS}/sched/base_slice_ns",
+        ),
+        help="The scheduler's slice: the least time that a task runs before it is preempted",
+        named_only=True,
+        if_absent="It needs a kernel built with CONFIG_SCHED_DEBUG.",
+    ),
+    KernelKnob(
+        "kernel.numa_balancing",
+        accepts=IntRange(0, 3),
+        search=_SWITCH,
+        paths=(f"{_SYSCTL}/numa_balancing",),
+        help="Move pages to the node that uses them",
+        named_only=True,
+        needs_restart=True,
+        if_absent="It needs a kernel built with CONFIG_NUMA_BALANCING.",
+    ),
+    KernelKnob(
+        "kernel.sched_autogroup_enabled",
+        accepts=_SWITCH,
+        search=_SWITCH,
+        paths=(f"{_SYSCTL}/sched_autogroup_enabled",),
+        help="Share CPU time between sessions instead of tasks",
+        named_only=True,
+        if_absent="It needs a kernel built with CONFIG_SCHED_AUTOGROUP.",
+    ),
+    KernelKnob(
+        "transparent_hugepage_defrag",
+        accepts=Choice(("always", "defer", "defer+madvise", "madvise", "never")),
+        search=Choice(("always", "defer", "defer+madvise", "madvise", "never")),
+        paths=(f"{_THP}/defrag",),
+        help="Whether a page fault waits for a huge page to be made",
+        named_only=True,
+        needs_restart=True,
+        if_absent="It needs a kernel built with CONFIG_TRANSPARENT_HUGEPAGE.",
+    ),
+    KernelKnob(
+        "cpu_governor",
+        accepts=Choice(
+            ("performance", "schedutil", "ondemand", "conservative", "powersave", "userspace")
+        ),
+        search=Choice(("performance", "schedutil", "ondemand", "conservative", "powersave")),
+        paths=(f"{_CPUFREQ}/scaling_governor",),
+        help="How every CPU chooses its frequency",
+        named_only=True,
+        also_changes=f"{_CPUFREQ}/energy_performance_preference",
+        choices_file="scaling_available_governors",
+        if_absent="It needs a cpufreq driver, which virtual machines seldom have.",
+    ),
+)
+
+
+def usual_name(name: str) -> str:
+    """The table's name for a knob that has two. Any other name is returned as it is."""
+    return next((row.name for row in KERNEL_KNOBS if row.alias == name), name)
+
+
+@dataclass(frozen=True)
+class KnobState:
+    row: KernelKnob
+    files: tuple[Path, ...] = ()
+    value: Value | None = None
+    problem: Problem | None = None  # why it cannot be tuned
+
+    @property
+    def name(self) -> str:
+        return self.row.name
+
+    def knob(self) -> Knob:
+        row, search = self.row, self.row.search
+        if row.choices_file and self.files and isinstance(search, Choice):
+            with suppress(OSError):
+                offered = read_content(self.files[0].with_name(row.choices_file)).split()
+                search = Choice(tuple(value for value in search.values if value in offered))
+        default = "" if self.value is None else self.value
+        return Knob(
+            row.name, "host", row.accepts, search, default, named_only=row.named_only, help=row.help
+        )
+
+
+def word_for(value: Value, path: Path | str) -> str:
+    """debugfs holds unsigned numbers, and refuses the -1 that the same sysctl took."""
+    return _UNSIGNED_MINUS_ONE if value == -1 and f"{_DEBUGFS}/" in str(path) else str(value)
+
+
+def readable_files(host: Host, pattern: str) -> dict[Path, str]:
+    """Each match, with its content. The files of an offline CPU cannot be read."""
+    contents = {}
+    for path in sorted(host.root.glob(pattern)):
+        with suppress(OSError):
+            contents[path] = read_content(path)
+    return contents
+
+
+def survey(host: Host) -> list[KnobState]:
+    return [_inspect(host, row) for row in KERNEL_KNOBS]
+
+
+def _inspect(host: Host, row: KernelKnob) -> KnobState:
+    # Vendors backport, so the file decides and not the kernel's version.
+    for pattern in row.paths:
+        if pattern.startswith(_DEBUGFS) and (problem := _debugfs_problem(host)):
+            return KnobState(row, problem=problem)
+        try:
+            if "*" in pattern:
+                contents = readable_files(host, pattern)
+            else:
+                contents = {host.root / pattern: read_content(host.root / pattern)}
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            return KnobState(row, problem=_refusal(error))
+        if contents:
+            return _found(host, row, contents)
+    return KnobState(row, problem=Problem("absent from this kernel", row.if_absent))
+
+
+def _found(host: Host, row: KernelKnob, contents: dict[Path, str]) -> KnobState:
+    files = tuple(contents)
+    word, *others = sorted({active_word(content) for content in contents.values()})
+    if others:
+        cause = f"differs between CPUs ({', '.join([word, *others])})"
+        return KnobState(row, files, problem=Problem(cause, "Give them all one value first."))
+    try:
+        value = row.accepts.parse(-1 if word == _UNSIGNED_MINUS_ONE else word)
+    except ValueError:
+        problem = Problem(f"holds the unexpected value {word!r}", f"Set it within {row.accepts}.")
+        return KnobState(row, files, problem=problem)
+    release = tuple(map(int, re.findall(r"\d+", host.read(f"{_SYSCTL}/osrelease"))[:2]))
+    if row.gone_since and release >= row.gone_since:
+        return KnobState(row, files, value, Problem("does nothing on this kernel", row.if_absent))
+    return KnobState(row, files, value, _write_problem(host, files))
+
+
+def _debugfs_problem(host: Host) -> Problem | None:
+    if active_word(host.read("sys/kernel/security/lockdown")) in ("integrity", "confidentiality"):
+        return Problem(
+            "locked down: kernel lockdown closes debugfs",
+            "Boot without lockdown, which Secure Boot turns on.",
+        )
+    try:
+        if os.listdir(host.root / _DEBUGFS):  # a mounted debugfs is never empty
+            return None
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        return _refusal(error)
+    return Problem("debugfs is not mounted", "Run: mount -t debugfs none /sys/kernel/debug")
+
+
+def _write_problem(host: Host, files: tuple[Path, ...]) -> Problem | None:
+    try:
+        for path in files:
+            # Only opening tells: os.access says yes where a security module says no.
+            os.close(os.open(path, os.O_WRONLY))
+            if not path.stat().st_mode & 0o222:
+                raise OSError(errno.EROFS, "read-only")
+    except OSError as error:
+        return _refusal(error)
+    if not can_create(host.root / LOCK_FILE):
+        return Problem(
+            f"the host's lock, {host.root / LOCK_FILE}, is read-only", "Make its folder writable."
+        )
+    return None
+
+
+def _refusal(error: OSError) -> Problem:
+    if error.errno == errno.EROFS:
+        return Problem(
+            "read-only, as in a container",
+            "Run on the host, or mount its / writable and name it with --host-root.",
+        )
+    if isinstance(error, PermissionError) and os.geteuid() != 0:
+        return Problem("not root", "Run autotune with sudo.")
+    return Problem(
+        f"refused by the kernel ({error.strerror})",
+        "Check for lockdown, SELinux or AppArmor, and for a container's limits.",
+    )

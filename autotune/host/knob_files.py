@@ -1,0 +1,41 @@
+"""Reading and writing one file of /proc/sys or /sys."""
+
+import os
+import re
+from pathlib import Path
+
+
+def active_word(content: str) -> str:
+    """A choice reads as a list with the active word in brackets."""
+    chosen = re.search(r"\[(\S+)\]", content)
+    return chosen[1] if chosen else content.strip()
+
+
+def read_content(path: Path) -> str:
+    # Latin-1 maps bytes to characters one to one, so what is saved can be put back exactly.
+    return path.read_bytes().decode("latin-1")
+
+
+def _write(path: Path, content: str) -> None:
+    # Without O_CREAT, which would turn "absent" into "permission denied".
+    handle = os.open(path, os.O_WRONLY | os.O_TRUNC)
+    try:
+        os.write(handle, content.encode("latin-1"))
+    finally:
+        os.close(handle)
+
+
+def write_word(path: Path, word: str) -> None:
+    """The kernel may store something else and report success, so read it back."""
+    _write(path, f"{word}\n")
+    if (stored := active_word(read_content(path))) != word:
+        raise OSError(0, f"it reads back as {stored!r}")
+
+
+def put_back(path: Path, content: str) -> None:
+    """Safe to repeat, and writes nothing to a file that is already right."""
+    if read_content(path) == content:
+        return
+    write_word(path, active_word(content))
+    if read_content(path) != content:  # a plain file, which does not list the choices by itself
+        _write(path, content)

@@ -1,0 +1,226 @@
+"""The only way to change a host: every change is journalled first, and a guard stands by."""
+
+import fcntl
+import os
+import secrets
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+
+from autotune.errors import Infeasible, Problem, RunFailed, Voided
+from autotune.host.applied import read_applied
+from autotune.host.guard import start_guard
+from autotune.host.journal import FORMAT, Header, Journal, RestoreKnob, Step, undo
+from autotune.host.kernel import KnobState, readable_files, survey, word_for
+from autotune.host.knob_files import active_word, read_content, write_word
+from autotune.host.lock import Lock, host_lock
+from autotune.host.private import private_folder
+from autotune.host.recovery import JOURNAL, journal_folder, not_restored, recover, replay
+from autotune.host.root import Host, read_or_empty
+from autotune.host.running import Running, start_server
+from autotune.host.signals import Interrupts
+from autotune.host.tuned import tuned_problems
+from autotune.knobs import Value
+from autotune.launch import Launch
+
+
+class Owner:
+    def __init__(
+        self, host: Host, lock: Lock | None, journal: Journal, signals: Interrupts
+    ) -> None:
+        self.problems: list[Problem] = []
+        self.has_lock = lock is not None
+        self._host, self._lock, self._journal, self._signals = host, lock, journal, signals
+        self._empty = journal.size()
+        self._guard: subprocess.Popen[bytes] | None = None
+        self._knobs = survey(host)
+        self._expected = self._read_knobs()
+
+    @contextmanager
+    def changed(self, settings: Mapping[str, Value]) -> Iterator[None]:
+        """Sets the kernel knobs among `settings` for the length of a trial."""
+        self._notice_outside_writes()
+        before = self._expected
+        try:
+            with self._undoing():
+                self._set(settings)
+                try:
+                    yield
+                except Infeasible:  # the outside write may be what the server died of
+                    self._notice_outside_writes()
+                    raise
+                self._notice_outside_writes()
+        finally:
+            named = {knob.name for knob in self._knobs if self._may_write(knob)} & settings.keys()
+            self._expected = self._expected | {name: before[name] for name in named}
+
+    @contextmanager
+    def kept(self, settings: Mapping[str, Value]) -> Iterator[list[RestoreKnob]]:
+        """Sets them for good, unless the block fails. Yields the steps that lead back."""
+        with self._signals.deferred(), self._undoing() as start:
+            yield self._set(settings)
+            self._journal.pop_to(start)
+
+    @contextmanager
+    def running(self, launch: Launch, log: Path, memory_limit: int | None) -> Iterator[Running]:
+        with self._undoing(), ExitStack() as stack:
+            with self._signals.deferred():
+                server = start_server(self._host, launch, log, memory_limit, self._record)
+                stack.callback(self._stop, server)
+            try:
+                yield server
+            except KeyboardInterrupt:
+                # The knobs matter more than the server, which may be slow to go.
+                with self._signals.deferred():
+                    steps = self._journal.steps()
+                    undo([s for s in steps if isinstance(s, RestoreKnob)], self._host.root)
+                raise
+
+    def uninterrupted(self) -> AbstractContextManager[None]:
+        """A signal that comes during this block takes effect at its end."""
+        return self._signals.deferred()
+
+    def _stop(self, server: Running) -> None:
+        with self._signals.deferred():
+            server.stop()
+
+    def _may_write(self, knob: KnobState) -> bool:
+        return self.has_lock and knob.problem is None
+
+    def _read_knobs(self) -> dict[str, dict[Path, str]]:
+        return {
+            knob.name: {path: active_word(read_or_empty(path)) for path in knob.files}
+            for knob in self._knobs
+        }
+
+    def _notice_outside_writes(self) -> None:
+        expected, self._expected = self._expected, self._read_knobs()
+        writes = {
+            f"{name} from {expected[name][path]} to {word}": None
+            for name, words in self._expected.items()
+            for path, word in words.items()
+            if word != expected[name][path]
+        }
+        if writes:
+            raise Voided(f"something outside autotune changed {' and '.join(writes)}")
+
+    def _set(self, settings: Mapping[str, Value]) -> list[RestoreKnob]:
+        steps: list[RestoreKnob] = []
+        writes: list[tuple[str, Path, str]] = []
+        for knob in (knob for knob in self._knobs if knob.name in settings):
+            wanted = {path: word_for(settings[knob.name], path) for path in knob.files}
+            differs = not wanted or wanted != self._expected[knob.name]
+            if not self._may_write(knob):
+                if differs:
+                    cause = knob.problem.cause if knob.problem else "the host's lock is not ours"
+                    raise Infeasible(f"{knob.name} cannot be set: {cause}")
+                continue
+            # Undo runs backwards, so what a knob drags along is listed before it.
+            saved = {}
+            if differs and knob.row.also_changes:
+                saved = readable_files(self._host, knob.row.also_changes)
+            saved |= {path: read_content(path) for path in knob.files}
+            steps += [RestoreKnob(str(p.relative_to(self._host.root)), c) for p, c in saved.items()]
+            if differs:
+                writes += [(knob.name, path, word) for path, word in wanted.items()]
+        self._record(steps)
+        for name, path, word in writes:
+            try:
+                write_word(path, word)
+            except OSError as error:
+                raise Infeasible(f"the kernel refused {name} = {word}: {error.strerror}") from None
+            self._expected = self._expected | {name: self._expected[name] | {path: word}}
+        return steps
+
+    def _record(self, steps: Iterable[Step]) -> None:
+        self._keep_guard()
+        try:
+            self._journal.push(steps)
+        except OSError as error:
+            raise _no_journal(self._journal.path, error) from None
+
+    def _keep_guard(self) -> None:
+        if self._guard is None or self._guard.poll() is not None:
+            with self._signals.deferred():
+                self._dismiss_guard()
+                lock = self._lock.handle if self._lock else None
+                self._guard = start_guard(self._host.root, self._journal, lock)
+
+    def _dismiss_guard(self) -> None:
+        if self._guard:
+            self._guard.kill()
+            self._guard.communicate()
+
+    @contextmanager
+    def _undoing(self) -> Iterator[int]:
+        start = self._journal.size()
+        try:
+            yield start
+        finally:
+            self._undo_to(start)
+
+    def _undo_to(self, start: int) -> None:
+        with self._signals.deferred():
+            if failures := undo(self._journal.steps(start), self._host.root):
+                raise not_restored(failures, self._journal)
+            self._journal.pop_to(start)
+
+    def _close(self) -> None:
+        """What cannot be undone stays in the journal, for the next command."""
+        with self._signals.deferred():
+            try:
+                self._undo_to(self._empty)
+                self._journal.path.unlink(missing_ok=True)
+            finally:
+                self._dismiss_guard()
+
+
+@contextmanager
+def owning(host: Host, who: str, writes_knobs: bool, measures: bool = True) -> Iterator[Owner]:
+    """`who` completes "This host is in use: ...", as in "study NAME"."""
+    signals = Interrupts()
+    with ExitStack() as stack:
+        stack.enter_context(signals.installed())
+        lock = stack.enter_context(host_lock(host)) if writes_knobs else None
+        with signals.deferred():
+            problems = replay(host, locked=True) if lock else recover(host)
+            applied = read_applied(host)
+            journal = stack.enter_context(_new_journal(host, who))
+            owner = Owner(host, lock, journal, signals)
+            stack.callback(owner._close)
+            if lock:
+                stack.enter_context(lock.signed(who, journal.path.parent))
+            owner._keep_guard()
+        owner.problems = problems + tuned_problems(host)
+        if applied and measures:
+            cause = f"The profile {applied.profile} is applied, so its values are the baseline."
+            owner.problems.append(Problem(cause, "The host returns to them after each trial."))
+        yield owner
+
+
+@contextmanager
+def _new_journal(host: Host, who: str) -> Iterator[Journal]:
+    path = journal_folder(host) / f"{os.getpid()}-{secrets.token_hex(4)}.jsonl"
+    draft = path.with_suffix(".new")
+    with ExitStack() as stack:
+        try:
+            private_folder(host.state_dir, JOURNAL)
+            private_folder(path.parent, JOURNAL)
+            journal = Journal(path, os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
+            stack.callback(os.close, journal.handle)
+            stack.callback(draft.unlink, missing_ok=True)
+            # Locked before it gets its name, so that no one takes it for a dead owner's.
+            fcntl.flock(journal.handle, fcntl.LOCK_EX)
+            journal.push([Header(FORMAT, host.boot_id(), who)])
+            draft.rename(path)
+        except OSError as error:
+            raise _no_journal(path.parent, error) from None
+        yield journal
+
+
+def _no_journal(path: Path, error: OSError) -> RunFailed:
+    return RunFailed(
+        f"Cannot write {JOURNAL} in {path}: {error.strerror}.",
+        "Nothing is changed without it. Free some space, or name another --state-dir.",
+    )

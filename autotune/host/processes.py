@@ -1,0 +1,106 @@
+"""Finding every process that a server consists of, and ending them."""
+
+import os
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+MARK_VARIABLE = "AUTOTUNE_TRIAL"
+TERM_WAIT_S = 1.0
+KILL_WAIT_S = 30.0  # freeing many gigabytes takes a while, and cannot be hurried
+
+
+@dataclass(frozen=True)
+class Status:
+    parent: int
+    session: int
+    started: int  # clock ticks after boot; with the pid, it names one process for good
+    ended: bool  # but not yet reaped
+
+
+def status_of(pid: int) -> Status | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(4096).rpartition(b")")[2].split()
+    except OSError:
+        return None
+    if not fields:
+        return None
+    ended = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1  # other threads may live on
+    return Status(int(fields[1]), int(fields[3]), int(fields[19]), ended)
+
+
+def started_at(pid: int) -> int:
+    """Of this process or a child that is not yet reaped, which are sure to exist."""
+    status = status_of(pid)
+    assert status
+    return status.started
+
+
+def descendants(roots: set[int], statuses: Mapping[int, Status]) -> set[int]:
+    found = set(roots)
+    while more := {pid for pid, status in statuses.items() if status.parent in found} - found:
+        found |= more
+    return found
+
+
+class Family:
+    """A server and all that it started.
+
+    A process belongs if it descends from one that does, is in the server's session, or has the
+    server's mark in its environment. A daemon escapes the first two, and `env -i` the last.
+    """
+
+    def __init__(self, pid: int, started: int, mark: str) -> None:
+        self._leader, self._started = pid, started
+        self._mark = f"{MARK_VARIABLE}={mark}".encode()
+        self._members = {pid: started}
+        self._seen: dict[int, Status] = {}
+
+    def members(self) -> list[int]:
+        """The living ones. Any other process is read only once, so that asking often is cheap."""
+        seen, members = {}, set()
+        for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+            if pid in self._seen and pid not in self._members:
+                seen[pid] = self._seen[pid]
+            elif status := status_of(pid):
+                seen[pid] = status
+                if self._members.get(pid) == status.started or self._is_marked(pid, status):
+                    members.add(pid)
+        # A session's number is free for a stranger once the last of its processes has gone.
+        if any(seen[pid].session == self._leader for pid in members):
+            members |= {pid for pid, status in seen.items() if status.session == self._leader}
+        self._seen = seen
+        self._members = {pid: seen[pid].started for pid in descendants(members, seen)}
+        return [pid for pid in self._members if not seen[pid].ended]
+
+    def tuner_processes(self) -> set[int]:
+        """This process and its other children, as of the last call of `members`."""
+        return descendants({os.getpid()}, self._seen) - self._members.keys()
+
+    def _is_marked(self, pid: int, status: Status) -> bool:
+        if status.started < self._started:
+            return False
+        try:
+            return self._mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+        except OSError:
+            return False
+
+    def send(self, number: signal.Signals) -> list[int]:
+        members = self.members()
+        for pid in members:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+        return members
+
+    def end(self) -> list[int]:
+        """Returns those that even SIGKILL did not end."""
+        started = time.monotonic()
+        left = self.send(signal.SIGTERM)
+        while left and (waited := time.monotonic() - started) < KILL_WAIT_S:
+            time.sleep(min(0.02, 0.002 + waited / 10))
+            left = self.members() if waited < TERM_WAIT_S else self.send(signal.SIGKILL)
+        return left

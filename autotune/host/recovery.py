@@ -1,0 +1,76 @@
+"""What the next command does when a tuner and its guard both died."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from autotune.errors import Problem, RunFailed
+from autotune.host.journal import FORMAT, Journal, RestoreKnob, undo
+from autotune.host.lock import current_holder, host_lock, last_holder, try_lock
+from autotune.host.private import require_private
+from autotune.host.root import Host
+
+JOURNAL = "the undo journal"
+
+
+def journal_folder(host: Host) -> Path:
+    return host.state_file("undo")
+
+
+def _journals(host: Host) -> list[Path]:
+    # The last owner may have had another state folder, and may have been another user.
+    folders = {journal_folder(host)}
+    with suppress(OSError):
+        if (theirs := Path(last_holder(host).get("journals", "/"))).name.endswith("undo"):
+            folders |= {theirs} if theirs.stat().st_uid == os.geteuid() else set()
+    return [
+        path
+        for folder in folders
+        if os.access(folder, os.R_OK | os.W_OK)
+        for path in sorted(folder.glob("*.jsonl"))
+    ]
+
+
+def replay(host: Host, locked: bool) -> list[Problem]:
+    """Undoes each journal that no living process holds. One with knobs needs the host's lock."""
+    problems = []
+    for path in _journals(host):
+        require_private(path.parent, JOURNAL)
+        require_private(path, JOURNAL)
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            if try_lock(file.fileno()) and path.exists():
+                problems += _replay(host, Journal(path, file.fileno()), locked)
+    return problems
+
+
+def _replay(host: Host, journal: Journal, locked: bool) -> list[Problem]:
+    header, steps = journal.header(), journal.steps()
+    if header and header.format > FORMAT:
+        raise RunFailed(
+            f"{journal.path} was left by a later autotune.", "Run `revert` with that version."
+        )
+    if header is None or header.boot_id != host.boot_id() or not steps:
+        journal.path.unlink()
+        return []
+    if not locked and any(isinstance(step, RestoreKnob) for step in steps):
+        return []
+    if failures := undo(steps, host.root):
+        raise not_restored(failures, journal)
+    journal.path.unlink()
+    return [Problem(f"Restored the host, which {header.who} left changed when it was killed.")]
+
+
+def not_restored(failures: list[str], journal: Journal) -> RunFailed:
+    return RunFailed(
+        f"The host is not fully restored: {'; '.join(failures)}.",
+        f"Remove the cause and run `autotune revert`, or delete {journal.path} to leave it so.",
+    )
+
+
+def recover(host: Host) -> list[Problem]:
+    """For a command that writes no knob of its own. It takes the lock only if there is work."""
+    problems = replay(host, locked=False)
+    if _journals(host) and not current_holder(host):
+        with host_lock(host) as lock:
+            problems += replay(host, locked=lock is not None)
+    return problems

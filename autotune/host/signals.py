@@ -1,0 +1,55 @@
+"""Every signal that asks us to stop acts as Ctrl-C, and none can cut an undo short."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self._depth = 0
+        self._pending = False
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            numbers.append(signal.SIGHUP)
+        earlier_hook = sys.unraisablehook
+
+        def resend_if_swallowed(unraisable: Any) -> None:
+            # Python drops an exception that is raised inside a finalizer.
+            if unraisable.exc_type is KeyboardInterrupt:
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+            else:
+                earlier_hook(unraisable)
+
+        earlier = {number: signal.signal(number, self._on_signal) for number in numbers}
+        sys.unraisablehook = resend_if_swallowed
+        try:
+            yield
+        finally:
+            sys.unraisablehook = earlier_hook
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """A signal mask would not do, as another thread would take the signal."""
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+        if self._pending and not self._depth:
+            self._pending = False
+            raise KeyboardInterrupt
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if not self._depth:
+            raise KeyboardInterrupt
+        self._pending = True

@@ -1,0 +1,79 @@
+"""A Process as the command line, environment and account that start it."""
+
+import os
+import pwd
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from autotune.errors import BadInput, DoesNotFit
+from autotune.launch import Process, Symbol, fill
+from autotune.units import format_cpus
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+
+
+def account(process: Process) -> Account | None:
+    """Whom the starter must become. None when the server runs as ourselves."""
+    if process.user is None:
+        return None
+    try:
+        user = process.user
+        entry = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
+    except (KeyError, OverflowError):
+        raise BadInput(
+            f"server.user: this host has no account {process.user!r}.",
+            "Create it, or name another.",
+        ) from None
+    if entry.pw_uid == os.geteuid():
+        return None
+    if os.geteuid() != 0:
+        raise BadInput(
+            f"server.user: only root can start a server as {entry.pw_name}.",
+            "Run autotune with sudo, or leave server.user out.",
+        )
+    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+
+
+def command_line(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
+    return [*_binding(process), *(fill(word, symbols) for word in process.argv)]
+
+
+def _binding(process: Process) -> list[str]:
+    # CPUs go by number, since numactl refuses to name a node that has no memory.
+    cpus, policy = format_cpus(process.cpus or ()), process.memory_policy
+    if policy is None and not cpus:
+        return []
+    taskset = shutil.which("taskset") or shutil.which("taskset", path=os.defpath)
+    if policy is None and taskset:
+        return [taskset, "--cpu-list", cpus]
+    numactl = shutil.which("numactl")
+    if numactl is None:
+        raise DoesNotFit(
+            "The server's binding needs numactl, which is not installed.", "Install numactl."
+        )
+    options = [f"--physcpubind={cpus}"] if cpus else []
+    if policy:
+        option = "membind" if policy.mode == "bind" else policy.mode
+        options.append(f"--{option}={format_cpus(policy.nodes)}")
+    return [numactl, *options, "--"]
+
+
+def environment(process: Process, symbols: Mapping[Symbol, str]) -> dict[str, str]:
+    variables = dict(os.environ)
+    if user := account(process):
+        variables |= {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
+    variables |= {name: fill(value, symbols) for name, value in process.env.items()}
+    if process.preload:
+        # Ours first: of two allocators, the first one loaded is the one that is used.
+        libraries = (*process.preload, variables.get("LD_PRELOAD"))
+        variables["LD_PRELOAD"] = ":".join(filter(None, libraries))
+    return variables
