@@ -9,8 +9,11 @@ from typing import Any
 from autotune.load.tensors import Signature, TensorSpec, has_rows
 
 __all__ = [
+    "config_pb2",
     "get_model_metadata_pb2",
+    "get_model_status_pb2",
     "meta_graph_pb2",
+    "model_server_config_pb2",
     "predict_pb2",
     "prediction_log_pb2",
     "saved_model_pb2",
@@ -37,8 +40,14 @@ def _hollow_tensorflow() -> Iterator[None]:
 
 with _hollow_tensorflow():
     from tensorflow.core.framework import tensor_pb2, types_pb2
-    from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
-    from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2, prediction_log_pb2
+    from tensorflow.core.protobuf import config_pb2, meta_graph_pb2, saved_model_pb2
+    from tensorflow_serving.apis import (
+        get_model_metadata_pb2,
+        get_model_status_pb2,
+        predict_pb2,
+        prediction_log_pb2,
+    )
+    from tensorflow_serving.config import model_server_config_pb2
 
 TYPE_NUMBERS: dict[str, int] = {
     "BOOL": types_pb2.DT_BOOL,

@@ -20,12 +20,12 @@ def is_tfrecord(content: bytes) -> bool:
     return len(content) >= _HEAD.size and _HEAD.unpack_from(content)[1] == _checksum(content[:8])
 
 
-def read_warmup_requests(path: Path) -> list[Any]:
+def read_warmup_requests(path: Path, may_be_empty: bool = False) -> list[Any]:
     """The file's PredictRequests. Records of the Classify and Regress calls are passed over."""
-    return parse_warmup_requests(read_bytes(path, MOST_BYTES), path)
+    return parse_warmup_requests(read_bytes(path, MOST_BYTES), path, may_be_empty)
 
 
-def parse_warmup_requests(content: bytes, path: Path) -> list[Any]:
+def parse_warmup_requests(content: bytes, path: Path, may_be_empty: bool = False) -> list[Any]:
     requests = []
     start = 0
     while start < len(content):
@@ -42,7 +42,7 @@ def parse_warmup_requests(content: bytes, path: Path) -> list[Any]:
         if log.HasField("predict_log"):
             requests.append(log.predict_log.request)
         start = end + _TAIL_BYTES
-    if not requests:
+    if not requests and not may_be_empty:
         raise BadInput(
             f"{path} holds no Predict request.",
             "Give other requests with --input-data, or use --input-data random.",
