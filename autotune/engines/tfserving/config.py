@@ -1,0 +1,114 @@
+"""The server's two text files: which model to serve, and how to batch."""
+
+import os
+import sys
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from grpc import StatusCode
+
+from autotune.engines.tfserving.flags import CPUS, Flags
+from autotune.engines.tfserving.status import Failure
+from autotune.load.tf_protos import model_server_config_pb2
+
+# No wheel has this message. Its wrapped fields are written `max_batch_size { value: 32 }`.
+_BATCHING_PROTO = """
+name: "batching.proto" package: "tensorflow.serving" syntax: "proto3"
+message_type { name: "Int" field { name: "value" number: 1 type: TYPE_INT64 } }
+message_type { name: "Bool" field { name: "value" number: 1 type: TYPE_BOOL } }
+message_type { name: "Text" field { name: "value" number: 1 type: TYPE_STRING } }
+message_type {
+  name: "BatchingParameters"
+  field { name: "max_batch_size" number: 1 type_name: "Int" }
+  field { name: "batch_timeout_micros" number: 2 type_name: "Int" }
+  field { name: "max_enqueued_batches" number: 3 type_name: "Int" }
+  field { name: "num_batch_threads" number: 4 type_name: "Int" }
+  field { name: "thread_pool_name" number: 5 type_name: "Text" }
+  field { name: "allowed_batch_sizes" number: 6 type: TYPE_INT64 label: LABEL_REPEATED }
+  field { name: "pad_variable_length_inputs" number: 7 type: TYPE_BOOL }
+  field { name: "enable_large_batch_splitting" number: 8 type_name: "Bool" }
+  field { name: "max_execution_batch_size" number: 9 type_name: "Int" }
+}
+"""
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    name: str
+    base: Path
+    version: int | None  # None is the latest
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Its fields are named as the attributes of TensorFlow's BatchFunction."""
+
+    max_batch_size: int = 1000
+    batch_timeout_micros: int = 0
+    max_enqueued_batches: int = 10
+    num_batch_threads: int = CPUS
+    allowed_batch_sizes: tuple[int, ...] = ()
+
+
+def read_model_config(flags: Flags) -> ModelConfig:
+    name, base, versions = flags["model_name"], flags["model_base_path"], []
+    if flags["model_config_file"]:
+        message = _read(flags["model_config_file"], model_server_config_pb2.ModelServerConfig())
+        models = message.model_config_list.config
+        if len(models) != 1 or len(models[0].model_version_policy.specific.versions) > 1:
+            raise Failure("The embedded engine serves one version of one model.")
+        name, base = models[0].name, models[0].base_path
+        versions = models[0].model_version_policy.specific.versions
+    if not os.path.isabs(base):
+        raise Failure(
+            f"Expected model {name} to have an absolute path or URI; got base_path()={base}"
+        )
+    return ModelConfig(name, Path(base), versions[0] if versions else None)
+
+
+def read_batching(flags: Flags) -> Batching | None:
+    if not flags["batching_parameters_file"]:
+        return Batching() if flags["enable_batching"] else None
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(text_format.Parse(_BATCHING_PROTO, descriptor_pb2.FileDescriptorProto()))
+    descriptor = pool.FindMessageTypeByName("tensorflow.serving.BatchingParameters")
+    message = _read(
+        flags["batching_parameters_file"], message_factory.GetMessageClass(descriptor)()
+    )
+    if message.pad_variable_length_inputs or message.enable_large_batch_splitting.value:
+        raise Failure("The embedded engine neither pads inputs nor splits large batches.")
+    numbers = {
+        field.name: value.value
+        for field, value in message.ListFields()
+        if field.name in Batching.__annotations__ and field.message_type
+    }
+    for name, least in (
+        ("max_batch_size", 1),
+        ("num_batch_threads", 1),
+        ("batch_timeout_micros", 0),
+    ):
+        if numbers.get(name, least) < least:
+            wanted = "positive" if least else "non-negative"
+            raise Failure(f"{name} must be {wanted}; was {numbers[name]}")
+    if numbers.get("max_enqueued_batches", 1) < 1:
+        numbers["max_enqueued_batches"] = 1
+    # The real server pads to the first size that fits, so one after a larger is never used.
+    sizes = tuple(dict.fromkeys(accumulate(message.allowed_batch_sizes, max)))
+    return Batching(**numbers, allowed_batch_sizes=sizes)
+
+
+def _read(path: str, message: Any) -> Any:
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise Failure(f"{path}; {error.strerror}", StatusCode.NOT_FOUND) from None
+    if not content:
+        raise Failure(f"{path}; Invalid argument")
+    try:
+        return text_format.Parse(content, message)
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        print(f"Error parsing text-format {message.DESCRIPTOR.full_name}: {error}", file=sys.stderr)
+        raise Failure(f"Invalid protobuf file: '{path}'") from None

@@ -1,0 +1,162 @@
+"""Any server: the user's own argv and environment, with {knob} and {port} placeholders."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from string import Formatter
+
+from autotune.errors import BadInput, Problem
+from autotune.files.study_file import PROTOCOLS, LoadSpec, ServerSpec
+from autotune.knobs import AnyValue, Choice, Knob, Settings, Value, spell
+from autotune.launch import Launch, Process, Symbol, Template
+from autotune.load.traffic import Target
+from autotune.servers.server import Cause, Demand, Engine, Share, default_concurrency, refuse_keys
+
+MOST_CAUSE_CHARACTERS = 300
+_KNOB_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_TROUBLE = re.compile(r"error|exception|fatal|panic|fail|cannot|out of memory", re.IGNORECASE)
+
+
+class CommandServer:
+    is_demo = False
+    defaults_must_start = False  # a baseline that dies may be the very reason for the study
+    default_port = 8000
+
+    def __init__(self, spec: ServerSpec, here: bool = True) -> None:
+        protocol = _check(spec)
+        directory = spec.directory or os.getcwd()
+        self.spec = spec.model_copy(update={"directory": directory})
+        self.target = Target(
+            protocol, spec.model_name or "", spec.model_version, spec.signature, spec.path
+        )
+        self.engine = Engine("command", False, shlex.join(spec.command))
+        if here:
+            _check_program(spec, directory)
+
+    def prepare(self, say: Callable[[str], None]) -> None:
+        pass
+
+    def default_load(self) -> LoadSpec:
+        return LoadSpec(concurrency=default_concurrency())
+
+    def signature(self) -> None:
+        return None
+
+    def fingerprint(self) -> str:
+        text = json.dumps([self.spec.command, self.spec.env], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def knobs(self, cpus: int, demand: Demand, visible_cpus: int = 0) -> list[Knob]:
+        return [
+            Knob(name, "server", AnyValue(), search=Choice(()), default="")
+            for name in knob_names(self.spec)
+        ]
+
+    def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
+        return []
+
+    def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
+        process = Process(
+            argv=tuple(_render(word, settings) for word in self.spec.command),
+            env={name: _render(text, settings) for name, text in self.spec.env.items()},
+            directory=self.spec.directory,
+        )
+        return Launch((process,))
+
+    def caveats(self, settings: Mapping[str, Value]) -> list[str]:
+        return []
+
+    def problems(self) -> list[Problem]:
+        return []
+
+    def explain(self, log: str) -> Cause | None:
+        """Its last line that speaks of trouble, or else its last line."""
+        lines = [line.strip() for line in log.splitlines() if line.strip()][-20:]
+        lines = list(filter(_TROUBLE.search, lines)) or lines
+        return Cause(lines[-1][:MOST_CAUSE_CHARACTERS]) if lines else None
+
+
+def knob_names(spec: ServerSpec) -> list[str]:
+    return [name for name in _placeholders(spec) if name != "port"]
+
+
+def _placeholders(spec: ServerSpec) -> list[str]:
+    texts = (*spec.command, *spec.env.values())
+    return list(dict.fromkeys(name for text in texts for _, name in _parts(text) if name))
+
+
+def _parts(text: str) -> Iterator[tuple[str, str | None]]:
+    """Each stretch of plain text, with the placeholder that follows it."""
+    try:
+        for plain, name, format_spec, conversion in Formatter().parse(text):
+            if name is not None and (format_spec or conversion or not _KNOB_NAME.fullmatch(name)):
+                raise ValueError
+            yield plain, name
+    except ValueError:
+        raise BadInput(
+            f"server: a brace in {text!r} is not part of a placeholder such as {{workers}}.",
+            "Write {{ and }} for braces that the server should see.",
+        ) from None
+
+
+def _render(text: str, settings: Mapping[str, Value]) -> Template:
+    parts: list[str | Symbol] = []
+    for plain, name in _parts(text):
+        parts.append(plain)
+        if name == "port":
+            parts.append(Symbol.PORT)
+        elif name in settings:
+            parts.append(spell(settings[name]))
+        elif name:
+            raise BadInput(f"The command's {{{name}}} has no value.", "Give it one in `settings`.")
+    words = [part for part in parts if isinstance(part, str)]
+    return "".join(words) if len(words) == len(parts) else tuple(parts)
+
+
+def _check(spec: ServerSpec) -> str:
+    refuse_keys(spec, "model", "binary", "embedded")
+    if not spec.command:
+        raise BadInput(
+            "server.command is missing.",
+            'Describe the server in a study file (--config): command: [my-server, "{port}"]',
+        )
+    if spec.protocol is None:
+        raise BadInput("server.protocol is missing.", f"Use one of: {', '.join(PROTOCOLS)}.")
+    if spec.protocol != "http" and not spec.model_name:
+        raise BadInput("server.model_name is missing.", "Give the name that the server serves.")
+    if "port" not in _placeholders(spec):
+        raise BadInput(
+            "Neither server.command nor server.env has {port}.",
+            'Put "{port}" where the server takes its port, so that no trial meets a live server.',
+        )
+    return spec.protocol
+
+
+def _check_program(spec: ServerSpec, directory: str) -> None:
+    if not os.path.isdir(directory):
+        raise BadInput(f"server.directory: {directory} is not a folder.", "Check the path.")
+    words = (spec.command[0], spec.env.get("PATH", ""))
+    if any(name for word in words for _, name in _parts(word)):
+        return  # the program is itself a knob, so each trial finds its own
+    program = spec.command[0].format()
+    if find_program(program, directory, spec.env.get("PATH")):
+        return
+    if "/" in program:
+        cause = f"{os.path.normpath(os.path.join(directory, program))} is not an executable file"
+    else:
+        cause = f"{program} is not on PATH"
+    remedy = "Check its path and mode; write ./NAME for a program beside the study file."
+    if " " in program or program.startswith(("~", "$")):
+        remedy = "No shell reads the command: give each word as a list item, and paths in full."
+    raise BadInput(f"server.command: {cause}.", remedy)
+
+
+def find_program(program: str, directory: str, path: str | None) -> str | None:
+    """Where a process that starts in `directory` finds it. Links stay, as a venv's must."""
+    folders = [""] if "/" in program else (path or os.environ.get("PATH", os.defpath)).split(":")
+    places = (os.path.abspath(os.path.join(directory, folder, program)) for folder in folders)
+    return next(filter(shutil.which, places), None)

@@ -1,0 +1,147 @@
+"""What a SavedModel's files say, read without TensorFlow."""
+
+import hashlib
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from autotune.errors import BadInput, nearest_name
+from autotune.files.text import read_bytes
+from autotune.load.tensors import Signature, has_rows
+from autotune.load.tf_protos import saved_model_pb2, signature_from_def
+from autotune.load.tfrecord import read_warmup_requests
+
+DEFAULT_SIGNATURE = "serving_default"
+GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+MOST_GRAPH_BYTES = 2**31  # protobuf's own limit
+EXPORT_AGAIN = "Export the model again, or copy its whole folder."
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    signature_name: str
+    signature: Signature
+    warmup: Path | None  # its warm-up file, if that holds Predict requests
+    warmup_rows: int  # of the largest of them
+
+    @property
+    def can_batch(self) -> bool:
+        return self.signature.batched and has_rows(self.signature.outputs)
+
+
+def locate(path: Path, version: int | None) -> tuple[Path, int]:
+    """The base folder and one version, from a base folder or a version folder."""
+    if path.name in GRAPH_FILES and path.is_file():
+        path = path.parent
+    if not os.path.isdir(path):
+        cause = "is not a folder" if os.path.exists(path) else "does not exist, or cannot be read"
+        raise BadInput(
+            f"The model {path} {cause}.",
+            "Give a SavedModel's base folder, one of its numbered version folders, or demo:NAME.",
+        )
+    if _graph_file(path):
+        if not _is_version(path.name):
+            raise BadInput(
+                f"TF Serving loads only numbered version folders, and {path} is not one.",
+                f"Link it as one: mkdir my-model && ln -s {shlex.quote(str(path))} my-model/1",
+            )
+        if version not in (None, int(path.name)):
+            raise BadInput(
+                f"{path} is version {int(path.name)}, but version {version} was asked for.",
+                "Give the base folder, or leave the version out.",
+            )
+        return path.parent, int(path.name)
+    versions = _versions(path)
+    if not versions:
+        raise BadInput(
+            f"{path} holds no saved_model.pb and no numbered version folder.",
+            "Give the folder that holds 1/saved_model.pb, or the like.",
+        )
+    if version is not None and version not in versions:
+        found = ", ".join(map(str, sorted(versions)))
+        raise BadInput(f"{path} has no version {version}.", f"Use one of: {found}.")
+    return path, max(versions) if version is None else version
+
+
+def version_folder(base: Path, version: int) -> Path:
+    return _versions(base)[version]
+
+
+def read_saved_model(folder: Path, signature_name: str | None) -> SavedModel:
+    graph = _serving_graph(folder)
+    names = sorted(name for name in graph.signature_def if not name.startswith("__"))
+    if not names:
+        raise BadInput(f"{folder} has no signature to serve.", "Export it with `signatures=`.")
+    name = signature_name or (names[0] if len(names) == 1 else DEFAULT_SIGNATURE)
+    if name not in names:
+        raise BadInput(f"{folder} has no signature {name}.", nearest_name(name, names))
+    if graph.HasField("saver_def") and _needs_variables(graph):
+        # The server would load it all the same, and then fail every request.
+        index = folder / "variables" / "variables.index"
+        if not index.is_file():
+            raise BadInput(f"{index} is missing, so the model has no weights.", EXPORT_AGAIN)
+    requests = []
+    if (folder / WARMUP_FILE).is_file():
+        requests = read_warmup_requests(folder / WARMUP_FILE, may_be_empty=True)
+    shapes = (tensor.tensor_shape for request in requests for tensor in request.inputs.values())
+    return SavedModel(
+        name,
+        signature_from_def(graph.signature_def[name]),
+        folder / WARMUP_FILE if requests else None,
+        max((shape.dim[0].size for shape in shapes if shape.dim), default=0),
+    )
+
+
+def fingerprint(folder: Path) -> str:
+    """The index holds a checksum of every weight, so the weights themselves need no reading."""
+    digest = hashlib.sha256()
+    for file in sorted(filter(Path.is_file, [*folder.glob("*"), *folder.glob("*/*")])):
+        digest.update(os.fsencode(f"{file.relative_to(folder)} {file.stat().st_size}"))
+        if file.name in (*GRAPH_FILES, "variables.index"):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _is_version(name: str) -> bool:
+    return name.isascii() and name.isdecimal()
+
+
+def _versions(base: Path) -> dict[int, Path]:
+    try:
+        return {int(p.name): p for p in base.iterdir() if _is_version(p.name) and p.is_dir()}
+    except OSError as error:
+        raise BadInput(f"Cannot read {base}: {error.strerror}.", "Check its permissions.") from None
+
+
+def _graph_file(folder: Path) -> Path | None:
+    return next((folder / name for name in GRAPH_FILES if os.path.isfile(folder / name)), None)
+
+
+def _serving_graph(folder: Path) -> Any:
+    file = _graph_file(folder)
+    if file is None:
+        raise BadInput(f"{folder} holds no saved_model.pb.", EXPORT_AGAIN)
+    content, model = read_bytes(file, MOST_GRAPH_BYTES), saved_model_pb2.SavedModel()
+    try:
+        if file.suffix == ".pb":
+            model.ParseFromString(content)
+        else:
+            text_format.Parse(content, model)
+    except (DecodeError, text_format.ParseError, UnicodeDecodeError):
+        model.Clear()
+    if not model.meta_graphs:
+        raise BadInput(f"{file} is damaged, or is not a SavedModel.", EXPORT_AGAIN)
+    for graph in model.meta_graphs:
+        if set(graph.meta_info_def.tags) == {"serve"}:
+            return graph
+    raise BadInput(f"{file} has no graph tagged `serve`.", "Export it for serving.")
+
+
+def _needs_variables(graph: Any) -> bool:
+    return any(node.op in ("VarHandleOp", "VariableV2") for node in graph.graph_def.node)

@@ -1,0 +1,97 @@
+"""What every kind of server tells the tuner about itself."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from autotune.errors import BadInput, Problem
+from autotune.files.study_file import LoadSpec, ServerSpec
+from autotune.knobs import Knob, Settings, Value
+from autotune.launch import Launch
+from autotune.load.tensors import Signature
+from autotune.load.traffic import Target
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the load asks of a server."""
+
+    rows: int  # of the largest request
+    in_flight: int  # the most requests at once, which every limit must admit
+    concurrency: int  # the usual number at once, which sizes the ranges
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one copy of the server is given."""
+
+    cpus: int
+    demand: Demand
+    private: bool  # a trial, which no one else may reach; otherwise it is for real clients
+    visible_cpus: int = 0  # the whole pool's count, which a quota does not shrink
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    embedded: bool
+    description: str
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why a server did not start, or died."""
+
+    text: str
+    remedy: str = ""
+    fatal: bool = False  # no settings can mend it, so the study stops
+
+
+class Server(Protocol):
+    """Describes a server, and starts nothing."""
+
+    spec: ServerSpec  # resolved, so that opening it again gives this same server
+    engine: Engine
+    target: Target
+    is_demo: bool
+    defaults_must_start: bool  # if so, a baseline that cannot start is the user's to mend
+    default_port: int  # for `run` and the exports
+
+    def prepare(self, say: Callable[[str], None]) -> None:
+        """Slow set-up. Only `signature` and `fingerprint` need it."""
+
+    def default_load(self) -> LoadSpec: ...
+
+    def signature(self) -> Signature | None:
+        """None if only the running server can say."""
+
+    def fingerprint(self) -> str:
+        """Changes when the model or the command does."""
+
+    def knobs(self, cpus: int, demand: Demand, visible_cpus: int = 0) -> list[Knob]:
+        """`cpus` allows for a quota. `visible_cpus` does not, and nor do most runtimes."""
+
+    def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
+        """Partial settings that an expert would try, best first."""
+
+    def launch(self, settings: Mapping[str, Value], share: Share) -> Launch: ...
+
+    def caveats(self, settings: Mapping[str, Value]) -> list[str]:
+        """What these settings cost, beyond what was measured."""
+
+    def problems(self) -> list[Problem]: ...
+
+    def explain(self, log: str) -> Cause | None: ...
+
+
+def default_concurrency() -> int:
+    """Enough requests at once to keep every CPU busy."""
+    return max(16, len(os.sched_getaffinity(0)))
+
+
+def refuse_keys(spec: ServerSpec, *keys: str) -> None:
+    """A key that another kind of server would read must not be dropped in silence."""
+    for key in keys:
+        if getattr(spec, key):
+            raise BadInput(f"server.{key} does not apply to kind {spec.kind}.", "Leave it out.")

@@ -1,0 +1,113 @@
+"""TF Serving's knobs, with ranges from the CPUs and the load, and where an expert would start."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from autotune.knobs import Choice, IntRange, Knob, Settings
+from autotune.servers.server import Demand
+
+INTRA_OP = "tensorflow_intra_op_parallelism"
+INTER_OP = "tensorflow_inter_op_parallelism"
+ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+BATCHING = ("enable_batching", True)
+# What TensorFlow reads when a knob is left to it.
+FALLBACKS = {INTRA_OP: "TF_NUM_INTRAOP_THREADS", INTER_OP: "TF_NUM_INTEROP_THREADS", ONEDNN: ONEDNN}
+
+MOST_THREADS = 4096
+DEFAULT_BATCH_SIZE = 1000
+TIMEOUTS_MICROS = (0, 250, 500, 1000, 2000, 5000, 10_000, 20_000)
+# The CPUs for which TensorFlow turns oneDNN on by itself; 0xd40 is Neoverse V1.
+_ONEDNN_CPUS = re.compile(r"\b(avx512_vnni|avx512_bf16|avx_vnni|amx_\w+|CPU part\s*: 0xd40)\b")
+
+
+def tfserving_knobs(cpus: int, visible: int, demand: Demand, env: Mapping[str, str]) -> list[Knob]:
+    """TensorFlow sizes its pools by the `visible` CPUs, even where a quota allows only `cpus`."""
+
+    def threads(name: str, help: str) -> Knob:
+        inherited = env.get(FALLBACKS[name], "")
+        chosen = (inherited.isdecimal() and int(inherited)) or visible
+        search = IntRange(1, 2 * cpus, log=True)
+        accepts = IntRange(0, MOST_THREADS)
+        return Knob(name, "server", accepts, search, 0, automatic=(0, chosen), help=help)
+
+    return [
+        threads(INTRA_OP, "Threads that share one operation; 0 means one for each CPU"),
+        threads(INTER_OP, "Threads that run separate operations; 0 means one for each CPU"),
+        Knob(
+            "enable_batching",
+            "server",
+            accepts=Choice((False, True)),
+            search=Choice((False, True)),
+            default=False,
+            help="Merge waiting requests into one run of the model",
+        ),
+        Knob(
+            "max_batch_size",
+            "server",
+            accepts=IntRange(demand.rows, 2**31 - 1),
+            search=IntRange(demand.rows, demand.rows * max(2, demand.concurrency), log=True),
+            default=max(DEFAULT_BATCH_SIZE, demand.rows),
+            when=BATCHING,
+            help="Most rows in a batch; a larger request is refused",
+        ),
+        Knob(
+            "batch_timeout_micros",
+            "server",
+            accepts=IntRange(0, 60_000_000),
+            search=Choice(TIMEOUTS_MICROS),
+            default=0,
+            when=BATCHING,
+            help="Longest wait for a batch to fill",
+        ),
+        Knob(
+            "num_batch_threads",
+            "server",
+            accepts=IntRange(1, MOST_THREADS),
+            search=IntRange(1, max(2, cpus), log=True),
+            default=visible,
+            when=BATCHING,
+            help="Batches that run at once",
+        ),
+        Knob(
+            ONEDNN,
+            "server",
+            accepts=Choice(("auto", 0, 1)),
+            search=Choice((0, 1)),
+            default="auto",
+            automatic=("auto", _onednn_by_default(env)),
+            help="Use oneDNN's kernels; auto leaves it unset, and the CPU decides",
+        ),
+    ]
+
+
+def tfserving_guesses(cpus: int, demand: Demand, can_batch: bool) -> list[Settings]:
+    # The guide's advice, then its opposite: many requests side by side, one thread each.
+    threads: list[Settings] = [{INTRA_OP: cpus, INTER_OP: cpus}, {INTRA_OP: 1, INTER_OP: cpus}]
+    if not can_batch or demand.concurrency < 2:
+        return threads[:cpus]
+
+    def batches(at_once: int, requests: int, timeout: int) -> Settings:
+        return {
+            "enable_batching": True,
+            "max_batch_size": demand.rows * max(2, requests),
+            "batch_timeout_micros": timeout,
+            "num_batch_threads": at_once,
+        }
+
+    # A few batch threads leave requests waiting, which is what fills a batch.
+    few = max(1, min(cpus // 4, demand.concurrency // 8))
+    guesses = [
+        batches(few, demand.concurrency // few, 5000),
+        batches(few, demand.concurrency // (2 * few), 1000),
+    ]
+    if cpus > 1:
+        one_each = batches(cpus, demand.concurrency // cpus, 1000) | threads[1]
+        guesses += [threads[1], one_each, threads[0]]
+    return guesses
+
+
+def _onednn_by_default(env: Mapping[str, str]) -> int:
+    if (inherited := env.get(ONEDNN, "").lower()) in ("0", "1", "false", "true"):
+        return int(inherited in ("1", "true"))
+    return int(bool(_ONEDNN_CPUS.search(Path("/proc/cpuinfo").read_text())))
