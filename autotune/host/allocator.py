@@ -16,6 +16,7 @@ _LIBRARIES = {
     "jemalloc": ("libjemalloc.so.2", "libjemalloc.so.1"),
     "tcmalloc": ("libtcmalloc_minimal.so.4", "libtcmalloc.so.4"),
 }
+ALLOCATOR_ACCEPTS = Choice(("glibc", *_LIBRARIES))
 INSTALL_ALLOCATOR = {
     "jemalloc": "Install libjemalloc2 (Debian, Ubuntu) or jemalloc (RHEL).",
     "tcmalloc": "Install libtcmalloc-minimal4 (Debian, Ubuntu) or gperftools-libs (RHEL).",
@@ -40,7 +41,7 @@ def allocator_knob() -> Knob:
     return Knob(
         ALLOCATOR,
         "server",
-        accepts=Choice(("glibc", *_LIBRARIES)),
+        accepts=ALLOCATOR_ACCEPTS,
         search=Choice(("glibc", *installed_allocators())),
         default="glibc",
         named_only=True,

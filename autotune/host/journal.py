@@ -66,7 +66,7 @@ _KINDS = {kind.__name__: kind for kind in (Header, RestoreKnob, EndProcess, Remo
 
 def undo(steps: Sequence[Step], root: Path) -> list[str]:
     """Knobs first, then the rest, each in reverse. Returns what could not be undone."""
-    ordered = sorted(reversed(steps), key=lambda step: not isinstance(step, RestoreKnob))
+    ordered = sorted(steps[::-1], key=lambda step: not isinstance(step, RestoreKnob))
     return [failure for step in ordered if (failure := step.undo(root))]
 
 

@@ -21,6 +21,12 @@ _INT_MAX = 2**31 - 1
 _UNSIGNED_MINUS_ONE = str(2**32 - 1)
 _SWITCH = Choice((0, 1))
 
+NOT_ROOT = Problem("not root", "Run autotune with sudo.")
+READ_ONLY = Problem(
+    "read-only, as in a container",
+    "Run on the host, or mount its / writable and name it with --host-root.",
+)
+
 
 @dataclass(frozen=True)
 class KernelKnob:
@@ -257,12 +263,9 @@ def _write_problem(host: Host, files: tuple[Path, ...]) -> Problem | None:
 
 def _refusal(error: OSError) -> Problem:
     if error.errno == errno.EROFS:
-        return Problem(
-            "read-only, as in a container",
-            "Run on the host, or mount its / writable and name it with --host-root.",
-        )
+        return READ_ONLY
     if isinstance(error, PermissionError) and os.geteuid() != 0:
-        return Problem("not root", "Run autotune with sudo.")
+        return NOT_ROOT
     return Problem(
         f"refused by the kernel ({error.strerror})",
         "Check for lockdown, SELinux or AppArmor, and for a container's limits.",
