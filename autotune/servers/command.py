@@ -12,7 +12,7 @@ from string import Formatter
 from autotune.errors import BadInput, Problem
 from autotune.files.study_file import PROTOCOLS, LoadSpec, ServerSpec
 from autotune.knobs import AnyValue, Choice, Knob, Settings, Value, spell
-from autotune.launch import Launch, Process, Symbol, Template
+from autotune.launch import Launch, Process, Symbol, Template, fill
 from autotune.load.traffic import Target
 from autotune.servers.server import Cause, Demand, Engine, Share, default_concurrency, refuse_keys
 
@@ -82,6 +82,11 @@ class CommandServer:
 
 def knob_names(spec: ServerSpec) -> list[str]:
     return [name for name in _placeholders(spec) if name != "port"]
+
+
+def filled_in(text: str, settings: Mapping[str, Value]) -> str:
+    """For people: the knobs' values in their places, and {port} as it was written."""
+    return fill(_render(text, settings), {Symbol.PORT: "{port}"})
 
 
 def _placeholders(spec: ServerSpec) -> list[str]:

@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import os
 import shutil
-import stat
 import subprocess
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from autotune.errors import BadInput, RunFailed, nearest_name
 from autotune.files.study_file import LoadSpec
+from autotune.host.private import open_to_others
 
 PREFIX = "demo:"
 VERSION = 1
@@ -43,7 +43,7 @@ def demo_base(name: str) -> Path:
         return cache / inner
     # A model is a program, and `sudo` may keep the caller's HOME.
     for base in (cache / inner, Path(os.path.expanduser("~root/.cache"), inner)):
-        if _only_root_can_write(base := base.resolve()):
+        if not any(map(open_to_others, (base, *base.rglob("*")))):
             return base
     raise BadInput(
         f"Another user can write {cache}, so root will not load a model from it.",
@@ -92,14 +92,3 @@ def _run_builder(name: str, folder: Path, lock: int) -> None:
 
 def _builder_digest() -> str:
     return hashlib.sha256(_BUILDER.read_bytes()).hexdigest()[:8]
-
-
-def _only_root_can_write(base: Path) -> bool:
-    above = [folder for folder in (base, *base.parents) if folder.exists()]
-    for path in [*above, *base.rglob("*")]:
-        status = path.stat()
-        # In a sticky folder such as /tmp others can add names, but cannot replace root's.
-        sticky = status.st_mode & stat.S_ISVTX and path in above[1:]
-        if status.st_uid != 0 or (status.st_mode & 0o022 and not sticky):
-            return False
-    return True

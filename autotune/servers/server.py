@@ -37,6 +37,7 @@ class Engine:
     name: str
     embedded: bool
     description: str
+    reach: str = ""  # who can connect to its port, where we know
 
 
 @dataclass(frozen=True)

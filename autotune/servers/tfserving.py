@@ -228,7 +228,7 @@ def _engine(spec: ServerSpec, is_demo: bool, here: bool) -> tuple[tuple[str, ...
     found = shutil.which(spec.binary or PROGRAM)
     if here and (spec.embedded or (is_demo and not found and not spec.binary)):
         about = "embedded engine (TensorFlow's runtime and batch scheduler, not the real server)"
-        return _EMBEDDED, Engine("embedded", True, about)
+        return _EMBEDDED, Engine("embedded", True, about, "loopback only")
     if here and not found and spec.binary:
         raise BadInput(
             f"The server's binary {spec.binary} does not exist, or is not executable.",
@@ -237,4 +237,4 @@ def _engine(spec: ServerSpec, is_demo: bool, here: bool) -> tuple[tuple[str, ...
     if here and not found:
         raise BadInput(f"{PROGRAM} is not on PATH.", GET_THE_SERVER)
     program = os.path.abspath(found) if found else spec.binary or PROGRAM
-    return (program,), Engine(PROGRAM, False, program)
+    return (program,), Engine(PROGRAM, False, program, "open on every interface")

@@ -1,6 +1,7 @@
 """Three ranking models with seeded, untrained weights: they cost what trained ones would."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Weights:
         """`widths` begins with the input's. The last layer is linear."""
         layers = [
             (self.new((2 / inputs) ** 0.5, inputs, outputs), self.new(0.01, outputs))
-            for inputs, outputs in zip(widths, widths[1:], strict=False)
+            for inputs, outputs in pairwise(widths)
         ]
 
         def apply(values: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""One module for each export that is a folder of files."""

@@ -1,0 +1,82 @@
+"""What the formats share."""
+
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from autotune.deploy.deployment import Deployment, deployment_of, kernel_settings
+from autotune.errors import DoesNotFit
+from autotune.files.profile import Profile
+from autotune.host.describe import describe_host, shape_differences
+from autotune.host.placement import CPU_BINDING, MEMORY_POLICY
+from autotune.host.root import Host
+from autotune.host.topology import Topology, whole_topology
+from autotune.knobs import Value, spell
+from autotune.launch import Process, Symbol, Template
+
+
+@dataclass(frozen=True)
+class Bundle:
+    files: dict[str, str]  # name -> content
+    notes: list[str]
+
+
+def export_topology(profile: Profile, host: Host) -> Topology:
+    """A binding such as node0 becomes CPU numbers, which only a host of that shape can give."""
+    settings = profile.settings
+    plain = (settings.get(CPU_BINDING, "pool"), settings.get(MEMORY_POLICY, "default"))
+    unlike = profile.host and shape_differences(profile.host.shape, describe_host(host).shape)
+    if unlike and plain != ("pool", "default"):
+        raise DoesNotFit(
+            f"The server's binding cannot be worked out on this host ({'; '.join(unlike)}).",
+            "Export on a host of the shape that was measured.",
+        )
+    return whole_topology(host)
+
+
+def deployment_with_caveats(profile: Profile, host: Host) -> tuple[Deployment, list[str]]:
+    deployment = deployment_of(profile, export_topology(profile, host), here=False)
+    server, caveats = deployment.server, profile.caveats()
+    if server.engine.name != "command":
+        embedded = profile.evidence and profile.evidence.embedded_engine
+        if embedded or (profile.server and profile.server.embedded):
+            caveats.append(f"This starts the real {server.engine.name}, which was not measured.")
+        caveats.append(
+            f"It serves version {server.spec.model_version} only, on port {server.default_port}, "
+            f"{server.engine.reach}."
+        )
+    if server.is_demo:
+        caveats.append("The model is a demo, read from autotune's cache.")
+    return deployment, caveats + server.caveats(profile.settings)
+
+
+def header(what: str, caveats: Iterable[str]) -> str:
+    """Comments that no text can break out of: no line ends early, or runs on with a backslash."""
+    lines = []
+    for paragraph in (f"{what}, written by autotune export.", *caveats):
+        plain = "".join(c if c.isprintable() and c != "\\" else " " for c in paragraph)
+        lines += textwrap.wrap(plain, 96, break_long_words=False, break_on_hyphens=False)
+    return "".join(f"# {line}\n" for line in lines)
+
+
+def not_carried(settings: Iterable[tuple[str, Value]], why: str) -> list[str]:
+    listed = ", ".join(f"{name}={spell(value)}" for name, value in settings)
+    return [f"Not carried: {listed}. {why}"] if listed else []
+
+
+def server_settings(profile: Profile) -> list[tuple[str, Value]]:
+    kernel = {row.name for row, _ in kernel_settings(profile)}
+    return [(name, value) for name, value in profile.settings.items() if name not in kernel]
+
+
+def parts_of(template: Template) -> tuple[str | Symbol, ...]:
+    return (template,) if isinstance(template, str) else template
+
+
+def own_environment(process: Process) -> dict[str, Template]:
+    """The variables that the launch sets, its allocator first among the preloads."""
+    env = dict(process.env)
+    if process.preload:
+        rest = (":", *parts_of(env["LD_PRELOAD"])) if env.get("LD_PRELOAD") else ()
+        env["LD_PRELOAD"] = (":".join(process.preload), *rest)
+    return env

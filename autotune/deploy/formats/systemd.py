@@ -1,0 +1,162 @@
+"""--format systemd: a unit for the kernel's knobs, and the server's unit or a drop-in for it."""
+
+import re
+import shlex
+from pathlib import Path
+
+from autotune.deploy.deployment import Deployment, kernel_settings, server_pool, unbound_if_whole
+from autotune.deploy.formats.common import (
+    Bundle,
+    deployment_with_caveats,
+    export_topology,
+    header,
+    not_carried,
+    own_environment,
+    server_settings,
+)
+from autotune.deploy.unit_text import unit_word
+from autotune.errors import BadInput
+from autotune.files.profile import Profile
+from autotune.host.allocator import ALLOCATOR, with_allocator
+from autotune.host.kernel import word_for
+from autotune.host.placement import PLACEMENT_ACCEPTS, bind
+from autotune.host.root import Host
+from autotune.launch import Process, Symbol, fill
+from autotune.servers.command import find_program
+from autotune.units import format_cpus
+
+KNOBS_UNIT = "autotune-knobs.service"
+SERVER_UNIT = "autotune-server.service"
+DROP_IN = "autotune.conf"
+FILES_FOLDER = "/etc/autotune-server"
+UNITS_FOLDER = "/etc/systemd/system"
+
+# Each argument is one knob, as FILE=VALUE for every place where some kernel keeps it. A knob that
+# fails does not keep the others from being set, but it does fail the unit.
+_SET_KNOBS = """\
+status=0;
+for knob; do
+  found=;
+  for place in $knob; do
+    value=${place#*=};
+    for file in ${place%=*}; do
+      test -e $file || continue;
+      found=1;
+      echo $value >$file;
+      case $(cat $file) in
+        "$value" | *"[$value]"*) ;;
+        *) echo "$file did not take $value" >&2; status=1 ;;
+      esac;
+    done;
+  done;
+  test -n "$found" || { echo "this kernel has none of: $knob" >&2; status=1; };
+done;
+exit $status"""
+_INSTALL = "\n[Install]\nWantedBy=multi-user.target\n"
+
+
+def systemd_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
+    units = {KNOBS_UNIT: _knobs_unit(profile)} if kernel_settings(profile) else {}
+    # Wants and not Requires: a knob that a new kernel lacks must not keep the server down.
+    after = [f"{key}={unit}" for unit in units for key in ("Wants", "After")]
+    installs = []
+    if profile.server:
+        deployment, caveats = deployment_with_caveats(profile, host)
+        units[SERVER_UNIT] = header("The server", caveats) + _server_unit(deployment, after)
+        others = dict(deployment.launch.files)
+        installs.append((others, FILES_FOLDER))
+    else:
+        caveats = profile.caveats() + not_carried(
+            (s for s in server_settings(profile) if s[0] not in (*PLACEMENT_ACCEPTS, ALLOCATOR)),
+            "The profile has no `server` section, so put them in your server's own flags.",
+        )
+        drop_in = header("A drop-in for your server's unit", caveats)
+        others = {DROP_IN: drop_in + _drop_in(profile, host, after)}
+        installs.append((others, f"{UNITS_FOLDER}/YOUR-SERVER.service.d"))
+    steps = [
+        shlex.join(
+            ["sudo", "install", "-Dm644", "-t", folder, *(str(out / name) for name in names)]
+        )
+        for names, folder in (*installs, (units, UNITS_FOLDER))
+        if names
+    ]
+    steps.append("sudo systemctl daemon-reload")
+    if units:
+        steps.append(f"sudo systemctl enable --now {' '.join(units)}")
+    return Bundle(units | others, [*caveats, "Install it with:", *(f"  {step}" for step in steps)])
+
+
+def _knobs_unit(profile: Profile) -> str:
+    script = _SET_KNOBS.replace("%", "%%").replace("$", "$$").replace("\n", " \\\n    ")
+    knobs = (
+        unit_word(" ".join(f"/{path}={word_for(value, path)}" for path in row.paths))
+        for row, value in kernel_settings(profile)
+    )
+    command = " \\\n    ".join([f"/bin/sh -c '{script}' autotune-knobs", *knobs])
+    return header("Sets the kernel's knobs and reads them back", profile.caveats()) + (
+        "[Unit]\n"
+        "Description=Kernel knobs from an autotune profile\n"
+        "Wants=sys-kernel-debug.mount\n"
+        "After=systemd-sysctl.service sys-kernel-debug.mount tuned.service\n"
+        f"Before={SERVER_UNIT}\n"
+        "\n[Service]\n"
+        "Type=oneshot\n"
+        "RemainAfterExit=yes\n"
+        "SyslogIdentifier=autotune-knobs\n"
+        f"ExecStart={command}\n{_INSTALL}"
+    )
+
+
+def _server_unit(deployment: Deployment, after: list[str]) -> str:
+    process = deployment.process
+    symbols = {Symbol.FILES: FILES_FOLDER, Symbol.PORT: str(deployment.server.default_port)}
+    program, *arguments = (fill(word, symbols) for word in process.argv)
+    path = fill(process.env.get("PATH", ""), symbols)
+    # A service has no virtual environment on its PATH, so name the program in full if we can.
+    found = find_program(program, process.directory or "/", path)
+    # systemd takes a program only by a plain, absolute path that exists; env takes any.
+    plain = found and re.fullmatch(r"[\w/.+-]+", found, re.ASCII)
+    first = found if plain else f"/usr/bin/env {_argument(found or program)}"
+    service = ["ExecStart=" + " \\\n    ".join([str(first), *map(_argument, arguments)])]
+    if process.directory:
+        service.append(_unquoted("WorkingDirectory", process.directory))
+    if process.user:
+        service.append(_unquoted("User", process.user))
+    service += ["SyslogIdentifier=autotune-server", "Restart=on-failure"]
+    unit = ["Description=Inference server from an autotune profile", "After=network.target", *after]
+    return _sections(process, symbols, unit, service) + _INSTALL
+
+
+def _drop_in(profile: Profile, host: Host, after: list[str]) -> str:
+    topology = export_topology(profile, host)
+    process = bind(Process(()), profile.settings, topology, server_pool(profile, topology))
+    process = with_allocator(unbound_if_whole(process, profile, topology), profile.settings)
+    return _sections(process, {}, after, [])
+
+
+def _sections(
+    process: Process, symbols: dict[Symbol, str], unit: list[str], service: list[str]
+) -> str:
+    """The two sections, with the process's binding and environment added."""
+    unit, service = list(unit), list(service)
+    for name, value in own_environment(process).items():
+        service.append(f"Environment={unit_word(f'{name}={fill(value, symbols)}')}")
+    if process.cpus:
+        # systemd would drop absent CPUs from the list in silence.
+        unit.append(f"AssertPathExists=/sys/devices/system/cpu/cpu{max(process.cpus)}")
+        service.append(f"CPUAffinity={format_cpus(process.cpus)}")
+    if policy := process.memory_policy:
+        service += [f"NUMAPolicy={policy.mode}", f"NUMAMask={format_cpus(policy.nodes)}"]
+    return "\n".join(["[Unit]", *unit, "", "[Service]", *service, ""])
+
+
+def _argument(text: str) -> str:
+    return unit_word(text.replace("$", "$$"))  # only a command line expands variables
+
+
+def _unquoted(key: str, text: str) -> str:
+    if not text.isprintable() or text != text.strip() or text.endswith("\\"):
+        raise BadInput(
+            f"A unit's {key}= cannot hold {text!r}.", "Rename it, or use --format server."
+        )
+    return f"{key}={text.replace('%', '%%')}"

@@ -1,0 +1,77 @@
+"""--format tuned: a TuneD profile, on top of the one that was active during the study."""
+
+import re
+import shlex
+from pathlib import Path
+
+from autotune.deploy.deployment import kernel_settings
+from autotune.deploy.formats.common import Bundle, header, not_carried, server_settings
+from autotune.errors import BadInput
+from autotune.files.profile import Profile
+from autotune.host.kernel import KernelKnob
+from autotune.host.root import Host
+
+# Knobs that a plug-in owns. TuneD finds their files itself, and a profile that we include sets
+# them under these same keys, so ours replace its values instead of fighting them.
+_PLUG_INS = {
+    "kernel.sched_migration_cost_ns": ("scheduler", "sched_migration_cost_ns"),
+    "kernel.sched_nr_migrate": ("scheduler", "sched_nr_migrate"),
+    "kernel.sched_min_granularity_ns": ("scheduler", "sched_min_granularity_ns"),
+    "transparent_hugepage_mode": ("vm", "transparent_hugepages"),
+    "transparent_hugepage_defrag": ("vm", "transparent_hugepage.defrag"),
+    "cpu_governor": ("cpu", "governor"),
+}
+
+
+def tuned_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
+    if not kernel_settings(profile):
+        raise BadInput(
+            "The profile sets no kernel knob, and TuneD carries nothing else.",
+            "Use --format systemd or --format server.",
+        )
+    included = _included(profile)
+    name = "autotune"
+    while name in included:  # a profile that includes itself loses what it included before
+        name += "-next"
+    sections: dict[str, dict[str, object]] = {"main": {"summary": "Kernel knobs from autotune"}}
+    if included:
+        sections["main"]["include"] = ",".join(included)
+    for row, value in kernel_settings(profile):
+        section, key = _place(row)
+        if value == -1 and not (host.root / row.paths[0]).exists():
+            value = 2**32 - 1  # how debugfs spells it
+        sections.setdefault(section, {})[key] = value
+    caveats = profile.caveats() + not_carried(
+        server_settings(profile), "They are the server's: use --format systemd or server."
+    )
+    text = header("A TuneD profile", caveats) + "".join(
+        f"\n[{section}]\n" + "".join(f"{key}={value}\n" for key, value in options.items())
+        for section, options in sections.items()
+    )
+    source = shlex.quote(str(out / "tuned.conf"))
+    steps = [
+        "Install it with (before TuneD 2.23, leave profiles/ out of the path):",
+        f"  sudo install -Dm644 {source} /etc/tuned/profiles/{name}/tuned.conf",
+        f"  sudo tuned-adm profile {name} && sudo tuned-adm verify",
+    ]
+    return Bundle({"tuned.conf": text}, caveats + steps)
+
+
+def _included(profile: Profile) -> list[str]:
+    names = ((profile.host and profile.host.tuned_profile) or "").split()
+    for name in names:
+        # TuneD expands ${...} here, which can run commands.
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            raise BadInput(
+                f"host.tuned_profile: {name!r} is not the name of a TuneD profile.",
+                "Write it as `tuned-adm active` does, or leave it out.",
+            )
+    return names
+
+
+def _place(row: KernelKnob) -> tuple[str, str]:
+    if row.name in _PLUG_INS:
+        return _PLUG_INS[row.name]
+    if row.paths[0].startswith("proc/sys/"):
+        return "sysctl", row.paths[0].removeprefix("proc/sys/").replace("/", ".")
+    return "sysfs", f"/{row.paths[0]}"
