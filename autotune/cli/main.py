@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.apply import apply, revert, status
+from autotune.cli.doctor import doctor
 from autotune.errors import AutotuneError
 
 app = typer.Typer(
@@ -16,7 +18,12 @@ app = typer.Typer(
 )
 
 # Each command's function, with the example that ends its help.
-COMMANDS = []
+COMMANDS = [
+    (doctor, "doctor --server tfserving --model /models/ranker"),
+    (apply, "apply ranker.yaml --dry-run"),
+    (status, "status --json"),
+    (revert, "revert"),
+]
 for command, example in COMMANDS:
     app.command(epilog=f"\b\nExample:\n  autotune {example}")(command)
 

@@ -66,8 +66,8 @@ _KINDS = {kind.__name__: kind for kind in (Header, RestoreKnob, EndProcess, Remo
 
 def undo(steps: Sequence[Step], root: Path) -> list[str]:
     """Knobs first, then the rest, each in reverse. Returns what could not be undone."""
-    ordered = sorted(steps[::-1], key=lambda step: not isinstance(step, RestoreKnob))
-    return [failure for step in ordered if (failure := step.undo(root))]
+    knobs_last = sorted(steps, key=lambda step: isinstance(step, RestoreKnob))
+    return [failure for step in reversed(knobs_last) if (failure := step.undo(root))]
 
 
 class Journal:

@@ -1,0 +1,157 @@
+"""`apply`, `status` and `revert`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from autotune.cli.options import HostRoot, Json, ProfileName, StateDir
+from autotune.errors import DoesNotFit
+from autotune.knobs import Value, spell
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from autotune.deploy.apply import Outcome
+
+
+def apply(
+    profile: ProfileName,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would change.")] = False,
+    persist: Annotated[bool, Option("--persist", help="Apply it at every boot too.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Skip knobs that this host lacks, and accept its shape.")
+    ] = False,
+    json: Json = False,
+    host_root: HostRoot = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Set a profile's kernel knobs, all or none."""
+    from autotune.cli.output import open_console, print_json
+    from autotune.cli.problems import say_problems
+    from autotune.deploy.apply import apply_profile
+    from autotune.deploy.persist import UNIT
+    from autotune.host.root import open_host
+    from autotune.report.terminal import say
+
+    outcome = apply_profile(profile, open_host(host_root, state_dir), force, persist, dry_run)
+    console = open_console(stderr=json)
+    say_problems(console, outcome.problems)
+    if json:
+        extra = {"dry_run": dry_run, "persist": persist, "server_settings": outcome.server_settings}
+        print_json({"profile": profile} | _document(outcome) | extra)
+        return
+    _show_knobs(console, outcome)
+    if not outcome.knobs:
+        say(console, "The profile sets no kernel knob.")
+    elif not outcome.changed:
+        say(console, "Nothing to change: the host already has these values.")
+    elif not dry_run:
+        say(console, "Applied. `autotune revert` goes back.", "green")
+    if persist:
+        say(console, f"{UNIT} {'would apply' if dry_run else 'applies'} it at every boot.")
+    _show_restart(console, outcome)
+    if outcome.server_settings:
+        listed = ", ".join(f"{n}={spell(value)}" for n, value in outcome.server_settings.items())
+        say(console, f"These are the server's to carry, and are not set here: {listed}.")
+        say(console, "`autotune run` starts it with them, and `autotune export` writes them out.")
+    if dry_run:
+        say(console, "Dry run: nothing was written.")
+
+
+def status(json: Json = False, host_root: HostRoot = None, state_dir: StateDir = None) -> None:
+    """Show which profile is applied, and whether the host has drifted from it."""
+    from autotune.cli.output import open_console, print_json
+    from autotune.cli.problems import say_problems
+    from autotune.deploy.apply import read_status
+    from autotune.host.root import open_host
+    from autotune.report.terminal import facts, say, table
+
+    found = read_status(open_host(host_root, state_dir))
+    console = open_console(stderr=json)
+    say_problems(console, found.problems)
+    if json:
+        print_json({"applied": found.profile is not None, "drifted": found.drifted} | asdict(found))
+    elif found.profile is None:
+        say(console, "No profile is applied.")
+    else:
+        since = f", since {found.since}" if found.since else ""
+        at_boot = "applied again" if found.persisted else "lost; `apply --persist` keeps it"
+        facts(console, [("Profile", found.profile + since), ("At boot", at_boot)])
+        rows = [
+            [
+                k.name,
+                *map(_shown, (k.original, k.wanted, k.now)),
+                "ok" if k.now == k.wanted else "drifted",
+            ]
+            for k in found.knobs
+        ]
+        console.print(table(["Knob", ">Original", ">Profile", ">Now", ""], rows))
+    if found.in_use_by:
+        say(console, f"In use by {found.in_use_by}, which changes knobs for each trial.")
+    if found.drifted:
+        raise DoesNotFit(
+            f"The host has drifted from its profile: {', '.join(found.drifted)}.",
+            "Apply the profile again, or run `autotune revert`.",
+        )
+
+
+def revert(json: Json = False, host_root: HostRoot = None, state_dir: StateDir = None) -> None:
+    """Go back to the values from before the first apply, at boot too."""
+    from autotune.cli.output import open_console, print_json
+    from autotune.cli.problems import say_problems
+    from autotune.deploy.apply import revert_profile
+    from autotune.deploy.persist import UNIT
+    from autotune.host.root import open_host
+    from autotune.report.terminal import say
+
+    outcome = revert_profile(open_host(host_root, state_dir))
+    console = open_console(stderr=json)
+    say_problems(console, outcome.problems)
+    if json:
+        print_json(_document(outcome))
+        return
+    _show_knobs(console, outcome)
+    if outcome.boot_changed:
+        say(console, f"Removed the boot profile and {UNIT}.")
+    if outcome.knobs:
+        say(console, "Reverted.", "green")
+    elif not outcome.boot_changed:
+        say(console, "No profile is applied, so there is nothing to revert.")
+    _show_restart(console, outcome)
+
+
+def _shown(value: Value | None) -> str:
+    return "-" if value is None else spell(value)
+
+
+def _restarts(outcome: "Outcome") -> list[str]:
+    return [knob.name for knob in outcome.knobs if knob.differs and knob.needs_restart]
+
+
+def _document(outcome: "Outcome") -> dict[str, object]:
+    return {
+        "changed": outcome.changed,
+        "changes": {knob.name: knob.after for knob in outcome.knobs if knob.differs},
+        "knobs": [asdict(knob) for knob in outcome.knobs],
+        "restart_needed": _restarts(outcome),
+        "problems": [asdict(problem) for problem in outcome.problems],
+    }
+
+
+def _show_knobs(console: "Console", outcome: "Outcome") -> None:
+    from autotune.report.terminal import table
+
+    rows = []
+    for knob in outcome.knobs:
+        note = f"skipped: {knob.skipped}" if knob.skipped else "" if knob.differs else "unchanged"
+        rows.append([knob.name, _shown(knob.before), _shown(knob.after), note])
+    if rows:
+        console.print(table(["Knob", ">Before", ">After", ""], rows))
+
+
+def _show_restart(console: "Console", outcome: "Outcome") -> None:
+    from autotune.report.terminal import say
+
+    if names := _restarts(outcome):
+        say(console, f"Restart the server for {' and '.join(names)} to take full effect.")

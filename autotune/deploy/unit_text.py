@@ -1,0 +1,19 @@
+"""Text inside a systemd unit, where %, $, quotes and backslashes would otherwise act."""
+
+import re
+from collections.abc import Sequence
+
+
+def unit_word(text: str) -> str:
+    """One word of a setting that takes several, such as Environment=."""
+    text = text.replace("%", "%%")
+    if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
+        return text
+    escaped = re.sub(r'["\\]', r"\\\g<0>", text)
+    return '"' + re.sub(r"[\0-\x1f\x7f]", lambda c: f"\\x{ord(c[0]):02x}", escaped) + '"'
+
+
+def exec_line(argv: Sequence[str]) -> str:
+    # systemd expands variables in the arguments, but not in the program's path.
+    words = (argv[0], *(word.replace("$", "$$") for word in argv[1:]))
+    return " ".join(map(unit_word, words))
