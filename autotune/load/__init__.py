@@ -1,1 +1,1 @@
-"""The load generator. It knows no server and no knob."""
+"""The load generator: payloads, protocols and schedules in, a Measurement out."""

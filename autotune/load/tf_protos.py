@@ -1,7 +1,7 @@
 """TensorFlow's and TF Serving's messages, without the seven seconds of importing TensorFlow."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec, module_from_spec
 from typing import Any
@@ -69,11 +69,11 @@ def type_name(number: int) -> str:
 
 
 def signature_from_def(signature_def: Any) -> Signature:
-    inputs = _specs(signature_def.inputs)
+    inputs = _specs(signature_def.inputs, optional=signature_def.defaults)
     return Signature(inputs, _specs(signature_def.outputs), batched=has_rows(inputs))
 
 
-def _specs(infos: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
+def _specs(infos: Mapping[str, Any], optional: Container[str] = ()) -> tuple[TensorSpec, ...]:
     # Sorted, because a map's order differs from run to run and seeded inputs must not.
     return tuple(
         TensorSpec(
@@ -82,6 +82,7 @@ def _specs(infos: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
             None
             if info.tensor_shape.unknown_rank
             else tuple(d.size for d in info.tensor_shape.dim),
+            name in optional,
         )
         for name, info in sorted(infos.items())
     )

@@ -1,0 +1,36 @@
+"""What a connection's protocol offers the pool. A codec does no I/O."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+Call = tuple[float, int, int]  # when it was due, its payload's index, and times turned back
+
+
+class Broken(Exception):
+    """The peer does not keep to the protocol, so the connection is of no more use."""
+
+
+class Sink(Protocol):
+    def reply(self, call: Call, body: bytes) -> None: ...
+
+    def fail(self, call: Call, kind: str, words: str) -> None: ...
+
+
+class Codec(Protocol):
+    out: list[bytes | memoryview]  # to be written; the pool empties it
+    room: int  # how many more calls it takes now
+    spent: bool  # it holds no call and will take none
+    mid_reply: bool
+    returned: list[Call]  # never begun by the server, to be sent on another connection
+
+    def start(self, call: Call) -> None: ...
+
+    def feed(self, data: bytes) -> None: ...
+
+    def calls(self) -> Iterable[Call]: ...
+
+    def cancel(self, before: float) -> list[Call]:
+        """Gives up the calls that were due before then."""
+
+    def close(self, kind: str, words: str) -> None:
+        """The connection is gone: ends every call."""

@@ -1,0 +1,84 @@
+"""What the tuner and a client process say to each other."""
+
+import math
+import pickle
+from typing import IO, Any, NamedTuple
+
+# The kinds of error that are ours. The rest are named by the server's status.
+NO_CONNECTION = "no connection"
+CLOSED = "connection closed"
+TRUNCATED = "truncated reply"
+EMPTY = "empty reply"
+MALFORMED = "malformed reply"
+WRONG = "wrong output"
+UNANSWERED = "unanswered"
+UNSENT = "unsent"
+
+MOST_LATE_S = 3.0  # an open loop gives up on a request that it cannot send by then
+LATE_S = 0.005
+
+
+class Payload(NamedTuple):
+    body: bytes
+    headers: tuple[tuple[str, str], ...] = ()  # for HTTP/1.1
+
+
+class Route(NamedTuple):
+    family: int
+    socket_address: Any
+    authority: str
+    path: str
+    grpc: bool
+
+
+class Job(NamedTuple):
+    route: Route
+    payloads: list[Payload]
+    first_payload: int
+    seed: str
+    poisson: bool
+    timeout: float
+    by_content: bool  # tell replies apart by their bytes, and not just by their size
+
+
+class Pace(NamedTuple):
+    slots: int  # the most requests in flight
+    rate: float | None  # None for a closed loop
+    until: float = math.inf  # the end of an open loop's schedule
+    phase: float = 0  # seconds to the first send, so that constant schedules interleave
+
+
+class Ask(NamedTuple):
+    last: bool = False
+
+
+class Failure(NamedTuple):
+    start: float
+    kind: str
+    requests: int
+
+
+class Report(NamedTuple):
+    """What ended since the last report. Times are `time.monotonic`, which processes share.
+
+    A client decodes nothing. It sorts replies into forms, by payload and size, and sends one
+    example of each new form. The tuner decodes that, and so judges every reply of the form.
+    """
+
+    samples: bytes  # three doubles a reply: start, end, form
+    examples: dict[int, bytes]  # form -> reply; the form modulo the payloads' count is the payload
+    forms_forgotten: bool  # the next report starts its examples afresh
+    latest: dict[int, bytes]  # payload -> its latest reply; in the last report only
+    failures: list[Failure]
+    words: dict[str, str]  # kind -> the first message
+    late: int  # sends that left more than LATE_S after their time
+    oldest: float  # the earliest start still owed an end, or infinity
+    heard: float  # when the server last answered anything
+    lost: str | None
+    clock: float
+    cpu_s: float
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()

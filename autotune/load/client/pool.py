@@ -1,0 +1,206 @@
+"""Connections to one server, opened as calls need them, on a bare epoll loop.
+
+An event-loop library would double a client's start-up, and rounds timers to a millisecond.
+"""
+
+import errno
+import math
+import os
+import select
+import socket
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from autotune.load.client.codec import Broken, Call, Codec, Sink
+from autotune.load.client.messages import CLOSED, MALFORMED, NO_CONNECTION, Payload, Route
+
+_READ_BYTES = 2**16  # below malloc's threshold for mmap
+_READ, _WRITE = select.EPOLLIN, select.EPOLLOUT
+_NOBODY_THERE = (errno.ECONNREFUSED, errno.ENOENT, errno.EHOSTUNREACH, errno.ENETUNREACH)
+
+
+class _Link:
+    __slots__ = ("codec", "connected", "listed", "socket", "unwritten")
+
+    def __init__(self, codec: Codec) -> None:
+        self.codec = codec
+        self.socket: socket.socket
+        self.connected = False
+        self.listed = True
+        self.unwritten: bytes | memoryview | None = b""  # None unless we wait to write
+
+
+def _codec_maker(route: Route, payloads: Sequence[Payload], sink: Sink) -> Callable[[], Codec]:
+    # Each protocol's library is imported only when it is used.
+    if route.grpc:
+        from autotune.load.client import http2
+
+        return partial(http2.Http2, route, [http2.encode(route, each) for each in payloads], sink)
+    from autotune.load.client import http1
+
+    return partial(http1.Http1, [http1.encode(route, each) for each in payloads], sink)
+
+
+class Pool:
+    def __init__(self, route: Route, payloads: Sequence[Payload], sink: Sink) -> None:
+        self.refusal: str | None = None  # set once nobody listens
+        self._watched = -1
+        self._route = route
+        self._new_codec = _codec_maker(route, payloads, sink)
+        self._epoll = select.epoll()
+        self._links: dict[int, _Link] = {}
+        self._with_room: list[_Link] = []
+        self._to_flush: set[_Link] = set()
+
+    def watch(self, descriptor: int) -> None:
+        self._watched = descriptor
+        self._epoll.register(descriptor, _READ)
+
+    def send(self, call: Call) -> None:
+        with_room = self._with_room
+        while with_room and not with_room[-1].codec.room:
+            with_room.pop().listed = False
+        if not with_room:
+            self._open(call)
+            return
+        link = with_room[-1]
+        link.codec.start(call)
+        if link.codec.room:
+            self._to_flush.add(link)  # more calls may share the write
+        else:
+            self._flush(link)
+
+    def poll(self, timeout: float | None) -> bool:
+        """Writes, waits and reads once. True if the watched descriptor can be read."""
+        while self._to_flush:
+            self._flush(self._to_flush.pop())
+        if timeout is None:
+            events = self._epoll.poll()
+        else:
+            # epoll's own timeout is in whole milliseconds, and select's in microseconds.
+            ready = timeout <= 0 or select.select([self._epoll], [], [], timeout)[0]
+            events = self._epoll.poll(0) if ready else []
+        watched = False
+        for descriptor, event in events:
+            link = self._links.get(descriptor)
+            if link is None:
+                watched = watched or descriptor == self._watched
+            elif event == _READ:
+                self._read(link)
+            else:
+                self._on_writable(link, event)
+        return watched
+
+    def oldest(self) -> float:
+        starts = (call[0] for link in self._links.values() for call in link.codec.calls())
+        return min(starts, default=math.inf)
+
+    def cancel(self, before: float) -> list[Call]:
+        cancelled = []
+        for link in list(self._links.values()):
+            if calls := link.codec.cancel(before):
+                cancelled += calls
+                self._settle(link)
+        return cancelled
+
+    def close(self) -> None:
+        for link in self._links.values():
+            link.socket.close()
+        self._epoll.close()
+
+    def _open(self, call: Call) -> None:
+        link = _Link(self._new_codec())
+        link.codec.start(call)
+        try:
+            link.socket = socket.socket(self._route.family, socket.SOCK_STREAM)
+        except OSError as error:
+            self.refusal = f"the client could open no more connections ({error.strerror})"
+            link.codec.close(NO_CONNECTION, self.refusal)
+            return
+        link.socket.setblocking(False)
+        if self._route.family != socket.AF_UNIX:
+            link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._links[link.socket.fileno()] = link
+        self._with_room.append(link)
+        self._epoll.register(link.socket, _READ | _WRITE)
+        code = link.socket.connect_ex(self._route.socket_address)
+        if code not in (0, errno.EINPROGRESS):
+            self._not_connected(link, code)
+
+    def _not_connected(self, link: _Link, code: int) -> None:
+        if code in _NOBODY_THERE:
+            self.refusal = os.strerror(code).lower()
+        self._close(link, NO_CONNECTION, os.strerror(code).lower())
+
+    def _on_writable(self, link: _Link, event: int) -> None:
+        if not link.connected:
+            if code := link.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                self._not_connected(link, code)
+                return
+            link.connected = True
+        if event != _WRITE:
+            self._read(link)
+        if event & _WRITE and link.unwritten is not None and not link.codec.spent:
+            self._write(link, link.unwritten)
+            if link.unwritten is None:
+                self._epoll.modify(link.socket, _READ)
+                self._flush(link)
+
+    def _flush(self, link: _Link) -> None:
+        out = link.codec.out
+        if out and link.unwritten is None and not link.codec.spent:
+            data = b"".join(out)
+            out.clear()
+            self._write(link, data)
+            if link.unwritten is not None:
+                self._epoll.modify(link.socket, _READ | _WRITE)
+
+    def _write(self, link: _Link, data: bytes | memoryview) -> None:
+        try:
+            written = link.socket.send(data)
+        except BlockingIOError:
+            written = 0
+        except OSError:
+            written = len(data)  # the read that follows says why, or finds an early reply
+        link.unwritten = memoryview(data)[written:] if written < len(data) else None
+
+    def _read(self, link: _Link) -> None:
+        codec = link.codec
+        try:
+            data = link.socket.recv(_READ_BYTES)
+            if not data:
+                self._close(link, CLOSED, "the server closed the connection")
+                return
+            codec.feed(data)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._close(link, CLOSED, (error.strerror or "").lower())
+            return
+        except Broken as error:
+            self._close(link, MALFORMED, str(error))
+            return
+        if codec.mid_reply and self._route.family != socket.AF_UNIX:
+            # A server without TCP_NODELAY holds the rest until our ACK, which Linux delays 40 ms.
+            link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        self._settle(link)
+
+    def _settle(self, link: _Link) -> None:
+        codec = link.codec
+        if codec.spent:
+            self._close(link, CLOSED, "")
+            return
+        if codec.room and not link.listed:
+            link.listed = True
+            self._with_room.append(link)
+        if codec.out:
+            self._to_flush.add(link)
+        while codec.returned:
+            self.send(codec.returned.pop())
+
+    def _close(self, link: _Link, kind: str, words: str) -> None:
+        del self._links[link.socket.fileno()]
+        link.socket.close()
+        link.codec.close(kind, words)
+        while link.codec.returned:
+            self.send(link.codec.returned.pop())

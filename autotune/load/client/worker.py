@@ -1,0 +1,168 @@
+"""A client process: keeps to a pace, and reports what ended whenever it is asked."""
+
+import math
+import pickle
+import random
+import resource
+import sys
+from array import array
+from time import monotonic, process_time
+from zlib import crc32
+
+from autotune.load.client import messages
+from autotune.load.client.codec import Call
+from autotune.load.client.messages import LATE_S, MOST_LATE_S, Failure, Job, Pace, Report
+from autotune.load.client.pool import Pool
+
+_MOST_FORMS = 20_000
+_NOT_ANSWERS = (messages.NO_CONNECTION, messages.CLOSED, messages.UNANSWERED)
+
+
+class Worker:
+    def __init__(self, job: Job) -> None:
+        self.pool = Pool(job.route, job.payloads, self)
+        self._timeout = job.timeout
+        self._poisson = job.poisson
+        self._count = len(job.payloads)
+        self._next = job.first_payload
+        self._mark = crc32 if job.by_content else len
+        self._random = random.Random(job.seed)
+        self._pace = Pace(0, None)
+        self._due = math.inf  # A backlog takes no memory: it is just this time lying in the past.
+        self._in_flight = 0
+        self._heard = monotonic()
+        self._unheard = 0  # connections that failed since then
+        self._forms: set[int] = set()
+        self._latest: dict[int, bytes] = {}
+        self._start_report()
+
+    def _start_report(self) -> None:
+        self._samples: list[float] = []
+        self._examples: dict[int, bytes] = {}
+        self._failures: list[Failure] = []
+        self._words: dict[str, str] = {}
+        self._late = 0
+
+    def reply(self, call: Call, body: bytes) -> None:
+        self._heard = now = monotonic()
+        self._unheard = 0
+        self._in_flight -= 1
+        form = self._mark(body) * self._count + call[1]
+        self._samples += (call[0], now, form)
+        self._latest[call[1]] = body
+        if form not in self._forms:
+            self._forms.add(form)
+            self._examples[form] = body
+
+    def fail(self, call: Call, kind: str, words: str) -> None:
+        self._in_flight -= 1
+        self._failures.append(Failure(call[0], kind, 1))
+        self._words.setdefault(kind, words)
+        if kind not in _NOT_ANSWERS:
+            self._heard, self._unheard = monotonic(), 0
+        elif kind != messages.UNANSWERED:
+            self._unheard += 1
+
+    def set_pace(self, pace: Pace) -> None:
+        if pace.rate and self._due == math.inf:
+            self._due = monotonic() + pace.phase
+        self._pace = pace
+
+    def run(self) -> None:
+        """Until the tuner has something to say."""
+        step = self._open_step if self._pace.rate else self._closed_step
+        poll = self.pool.poll
+        while not poll(step()):
+            pass
+
+    def _closed_step(self) -> None:
+        if not (self._unheard and self._lost()):
+            for _ in range(self._pace.slots - self._in_flight):
+                self._send(monotonic())
+
+    def _open_step(self) -> float | None:
+        """Sends what is due, and gives the time to the next send."""
+        slots, rate, until, _ = self._pace
+        assert rate
+        now = monotonic()
+        if self._due < now - MOST_LATE_S:
+            self._give_up(min(now - MOST_LATE_S, until))
+        while self._due <= until and self._in_flight < slots:
+            if self._unheard and self._lost():
+                break
+            if self._due > now:
+                return self._due - monotonic()
+            self._late += now - self._due > LATE_S
+            self._send(self._due)
+            self._due += self._random.expovariate(rate) if self._poisson else 1 / rate
+        return None
+
+    def _send(self, start: float) -> None:
+        self._in_flight += 1
+        self._next = (self._next + 1) % self._count
+        self.pool.send((start, self._next, 0))
+
+    def _give_up(self, before: float) -> None:
+        """Skips the schedule forward, in slices short enough to fall into the right window."""
+        while (rate := self._pace.rate) and self._due < before:
+            skipped = math.ceil(min(before - self._due, 0.01) * rate)
+            self._failures.append(Failure(self._due, messages.UNSENT, skipped))
+            self._words[messages.UNSENT] = "the requests before it were still waiting"
+            self._due += skipped / rate
+
+    def _lost(self) -> str | None:
+        if self.pool.refusal:
+            return f"a new connection failed: {self.pool.refusal}"
+        if self._unheard > 2 * self._pace.slots + 20 and self._pace.slots:
+            return "it closes every connection without a reply"
+        return None
+
+    def report(self, last: bool) -> Report:
+        now = monotonic()
+        oldest = self.pool.oldest()
+        if last or oldest < now - self._timeout:
+            for call in self.pool.cancel(math.inf if last else now - self._timeout):
+                self.fail(call, messages.UNANSWERED, f"no reply after {now - call[0]:.1f}s")
+            oldest = self.pool.oldest()
+        if last and not self._lost():
+            self._give_up(min(now, self._pace.until))
+        if self._pace.slots and self._due <= self._pace.until:
+            oldest = min(oldest, self._due)
+        if forgotten := len(self._forms) > _MOST_FORMS:
+            self._forms.clear()
+        report = Report(
+            samples=array("d", self._samples).tobytes(),
+            examples=self._examples,
+            forms_forgotten=forgotten,
+            latest=self._latest if last else {},
+            failures=self._failures,
+            words=self._words,
+            late=self._late,
+            oldest=oldest,
+            heard=self._heard,
+            lost=self._lost(),
+            clock=now,
+            cpu_s=process_time(),
+        )
+        self._start_report()
+        return report
+
+
+def main() -> None:
+    """Answers each message with a report, and ends when the tuner's pipe closes."""
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        worker = Worker(pickle.load(sys.stdin.buffer))
+        worker.pool.watch(sys.stdin.fileno())
+        last = False
+        while True:
+            messages.send(sys.stdout.buffer, worker.report(last))
+            worker.run()
+            message = pickle.load(sys.stdin.buffer)
+            if isinstance(message, Pace):
+                worker.set_pace(message)
+            else:
+                last = message.last
+    except (EOFError, BrokenPipeError):
+        pass

@@ -1,0 +1,95 @@
+"""The client processes of one run: starting them, sharing the load out, and hearing from them."""
+
+import os
+import pickle
+import select
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, NoReturn, cast
+
+from autotune.errors import RunFailed
+from autotune.load.client import messages
+from autotune.load.client.messages import Ask, Job, Pace, Report
+
+_ANSWER_S = 60
+# Our own import path is handed over, so that nothing in the working directory is imported.
+_BOOT = "import sys; sys.path = sys.argv[1:]; from autotune.load.client.worker import main; main()"
+
+
+class Crew:
+    """Every message to a client gets one report back, so a pipe never holds two."""
+
+    def __init__(self, job: Job, cpus: frozenset[int] | None) -> None:
+        self._job = job
+        self._cpus = cpus
+        self._clients: list[subprocess.Popen[bytes]] = []
+
+    def __len__(self) -> int:
+        return len(self._clients)
+
+    def grow(self, size: int) -> None:
+        first = len(self)
+        path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+        pipe = subprocess.PIPE
+        for _ in range(first, size):
+            argv = [sys.executable, "-I", "-S", "-c", _BOOT, *path]
+            self._clients.append(subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe))
+            if self._cpus:
+                os.sched_setaffinity(self._clients[-1].pid, self._cpus)
+        for number in range(first, size):
+            payload = number * len(self._job.payloads) // size - 1
+            job = self._job._replace(seed=f"{self._job.seed}/{number}", first_payload=payload)
+            self._tell(self._clients[number], job)
+        for client in self._clients[first:]:
+            self._hear(client)
+
+    def set_pace(self, whole: Pace) -> list[Report]:
+        for number, client in enumerate(self._clients):
+            slots = (whole.slots + number) // len(self)
+            rate, phase = (whole.rate / len(self), number / whole.rate) if whole.rate else (None, 0)
+            self._tell(client, Pace(slots, rate, whole.until, phase))
+        return [self._hear(client) for client in self._clients]
+
+    def ask(self, last: bool = False) -> list[Report]:
+        for client in self._clients:
+            self._tell(client, Ask(last))
+        return [self._hear(client) for client in self._clients]
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.kill()
+        for client in self._clients:
+            with suppress(BrokenPipeError), client:
+                pass
+            client.wait()
+
+    def _tell(self, client: subprocess.Popen[bytes], message: object) -> None:
+        try:
+            messages.send(cast(IO[bytes], client.stdin), message)
+        except BrokenPipeError:
+            _died(client)
+
+    def _hear(self, client: subprocess.Popen[bytes]) -> Report:
+        pipe = cast(IO[bytes], client.stdout)
+        poller = select.poll()
+        poller.register(pipe, select.POLLIN)
+        if not poller.poll(_ANSWER_S * 1000):
+            raise RunFailed(
+                f"A client process gave no answer for {_ANSWER_S}s.",
+                "Check that the host is not out of memory or CPU.",
+            )
+        try:
+            return cast(Report, pickle.load(pipe))
+        except (EOFError, pickle.UnpicklingError):
+            _died(client)
+
+
+def _died(client: subprocess.Popen[bytes]) -> NoReturn:
+    lines = cast(IO[bytes], client.stderr).read().decode(errors="replace").splitlines()
+    code = client.wait()
+    cause = lines[-1] if lines else f"signal {-code}" if code < 0 else f"exit code {code}"
+    raise RunFailed(
+        f"A client process ended early ({cause}).", "Check that the host is not out of memory."
+    )

@@ -1,0 +1,42 @@
+"""Latencies in fixed memory, each kept to within 0.1%."""
+
+import math
+
+import numpy as np
+
+from autotune.load.tensors import Array
+
+_LEAST_S = 1e-6
+_STEP = math.log(1.002)
+_BUCKETS = math.ceil(math.log(10_000 / _LEAST_S) / _STEP)
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self._counts = np.zeros(_BUCKETS, np.int64)
+        self._sum = 0.0
+        self.count = 0
+
+    def add(self, seconds: Array) -> None:
+        buckets = np.log(np.maximum(seconds, _LEAST_S) / _LEAST_S) / _STEP
+        np.add.at(self._counts, np.minimum(buckets.astype(np.intp), _BUCKETS - 1), 1)
+        self._sum += float(seconds.sum())
+        self.count += len(seconds)
+
+    def merge(self, other: "Histogram") -> None:
+        self._counts += other._counts
+        self._sum += other._sum
+        self.count += other.count
+
+    def mean(self) -> float:
+        return self._sum / self.count
+
+    def percentile(self, percent: float) -> float:
+        """The least latency that so many of the requests kept to."""
+        rank = max(1, math.ceil(round(self.count * percent / 100, 6)))
+        bucket = int(np.searchsorted(self._counts.cumsum(), rank))
+        return _LEAST_S * math.exp((bucket + 0.5) * _STEP)
+
+    def above(self, seconds: float) -> int:
+        first = round(min(math.log(max(seconds, _LEAST_S) / _LEAST_S) / _STEP, _BUCKETS))
+        return int(self._counts[first:].sum())

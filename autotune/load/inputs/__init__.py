@@ -1,0 +1,1 @@
+"""Where requests come from: a seeded generator, or the user's file."""

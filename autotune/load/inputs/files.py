@@ -1,0 +1,97 @@
+"""Tells the kinds of --input-data file apart by their content, and reads each."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from autotune.errors import BadInput
+from autotune.files.text import read_bytes
+from autotune.load.inputs.json_text import read_json_values
+from autotune.load.inputs.perf_analyzer import Shapes, read_steps
+from autotune.load.inputs.request import MOST_BYTES, Misfit, Request, fits, whole_request
+from autotune.load.inputs.rest_log import read_body
+from autotune.load.protocols.tf_tensors import from_proto
+from autotune.load.tensors import Signature, Tensors
+from autotune.load.tfrecord import is_tfrecord, parse_warmup_requests
+from autotune.units import format_size
+
+_DEFAULT_SIGNATURE = "serving_default"
+
+
+def read_requests(
+    path: Path, signature: Signature, signature_name: str | None, shapes: Shapes
+) -> tuple[Iterator[Request], bool]:
+    """The file's requests, and whether they are only a table of rows to be dealt out."""
+    content = read_bytes(path, MOST_BYTES)
+    wanted = signature_name or _DEFAULT_SIGNATURE
+    if content.startswith(b"PK"):
+        return _from_npz(_arrays(content, path), path, signature), True
+    if is_tfrecord(content):
+        return _from_warmup(content, path, signature, wanted), False
+    if content.startswith((b"\x93NUMPY", b"\x1f\x8b")):
+        raise BadInput(
+            f"{path} is a bare array or is compressed.",
+            "Unpack it, or save the arrays under the inputs' names with numpy.savez.",
+        )
+    return _from_json(path, signature, wanted, shapes), False
+
+
+def _from_json(path: Path, signature: Signature, wanted: str, shapes: Shapes) -> Iterator[Request]:
+    for line, value, _ in read_json_values(path):
+        if isinstance(value, dict) and "data" in value:
+            yield from read_steps(value, path, signature, shapes)
+        elif not isinstance(value, dict) or wanted == (value.get("signature_name") or wanted):
+            try:
+                yield read_body(value, signature)
+            except Misfit as misfit:
+                raise misfit.at(f"{path}, line {line}") from None
+
+
+def _from_warmup(
+    content: bytes, path: Path, signature: Signature, wanted: str
+) -> Iterator[Request]:
+    for number, record in enumerate(parse_warmup_requests(content, path), start=1):
+        if (record.model_spec.signature_name or _DEFAULT_SIGNATURE) != wanted:
+            continue
+        try:
+            values = {}
+            for name, proto in record.inputs.items():
+                try:
+                    values[name] = from_proto(proto, fill=True)
+                except ValueError as error:
+                    raise Misfit(f"{name} {error}") from None
+            yield whole_request(values, signature)
+        except Misfit as misfit:
+            raise misfit.at(f"{path}, request {number}") from None
+
+
+def _arrays(content: bytes, path: Path) -> Tensors:
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            if sum(entry.file_size for entry in archive.zip.infolist()) > MOST_BYTES:
+                raise ValueError(f"it unpacks to over {format_size(MOST_BYTES)}")
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise BadInput(
+            f"Cannot read {path} as an .npz file: {error}.",
+            "Save it with numpy.savez, with text as arrays of str or bytes and not of objects.",
+        ) from None
+
+
+def _from_npz(arrays: Tensors, path: Path, signature: Signature) -> Iterator[Request]:
+    """The first axis counts rows or, for a model that takes none, requests."""
+    shapes = {spec.name: spec.shape for spec in signature.inputs}
+    single = all(fits(array.shape, shapes.get(name)) for name, array in arrays.items())
+    lengths = {array.shape[:1] for array in arrays.values()}
+    try:
+        if signature.batched or single or len(lengths) != 1 or lengths & {(), (0,)}:
+            yield whole_request(arrays, signature)
+            return
+        for index in range(lengths.pop()[0]):
+            yield whole_request({name: a[index, ...] for name, a in arrays.items()}, signature)
+    except Misfit as misfit:
+        raise misfit.at(str(path)) from None

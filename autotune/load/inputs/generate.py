@@ -1,0 +1,84 @@
+"""Seeded requests from a model's signature, with values that most models take."""
+
+import math
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from autotune.errors import BadInput
+from autotune.load.inputs.request import MOST_BYTES, Request, numpy_type
+from autotune.load.tensors import Array, Signature, TensorSpec, format_shape
+from autotune.units import format_size
+
+_REQUESTS = 64
+_BUDGET_BYTES = 2**26
+_IDS = 10  # whole numbers stay below this, so as to index even a small embedding table
+_WORDS = np.array(b"the a red old shoe lamp river city buys likes near quickly".split(), object)
+
+
+def generate(
+    signature: Signature, shapes: Mapping[str, tuple[int, ...]], rows: int, zero: bool, seed: int
+) -> list[Request]:
+    specs = [spec for spec in signature.inputs if not spec.optional or spec.name in shapes]
+    specs = specs or list(signature.inputs)
+    if not specs:
+        raise BadInput("The server names no input for this model.", "Use --protocol http.")
+    lead = (rows,) if signature.batched else ()
+    sizes = {spec: lead + _row_shape(spec, signature.batched, shapes) for spec in specs}
+    size = sum(math.prod(shape) * numpy_type(spec).itemsize for spec, shape in sizes.items())
+    if size > MOST_BYTES:
+        raise BadInput(
+            f"One request would take {format_size(size)}, over {format_size(MOST_BYTES)}.",
+            "Lower --batch-size or --shape.",
+        )
+    random = np.random.default_rng(seed)
+    count = 1 if zero else min(max(_BUDGET_BYTES // max(size, 1), 2), _REQUESTS)
+    return [
+        Request(
+            {
+                spec.name: _zeros(spec, shape) if zero else _values(spec, shape, random)
+                for spec, shape in sizes.items()
+            },
+            rows,
+        )
+        for _ in range(count)
+    ]
+
+
+def _row_shape(
+    spec: TensorSpec, batched: bool, shapes: Mapping[str, tuple[int, ...]]
+) -> tuple[int, ...]:
+    if spec.name in shapes:
+        return shapes[spec.name]
+    if spec.shape is not None and -1 not in spec.shape[batched:]:
+        return spec.shape[batched:]
+    known = "of unknown rank" if spec.shape is None else format_shape(spec.shape)
+    example = ",".join(str(16 if n < 0 else n) for n in (spec.shape or (-1, -1))[batched:])
+    raise BadInput(
+        f"The shape of the input {spec.name} is not fixed: it is {known}.",
+        f"Give it like --shape {spec.name}:{example}, or give real requests with --input-data.",
+    )
+
+
+def _zeros(spec: TensorSpec, shape: tuple[int, ...]) -> Array:
+    return np.full(shape, b"" if spec.dtype == "BYTES" else 0, numpy_type(spec))
+
+
+def _values(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    dtype, name = numpy_type(spec), spec.name.lower()
+    if spec.dtype == "BYTES":
+        if re.search("example|serialized|proto|image|jpe?g|png", name):
+            raise BadInput(
+                f"The input {spec.name} seems to take encoded data, such as a serialized "
+                "tf.Example or an image, which cannot be generated.",
+                "Give real requests with --input-data.",
+            )
+        texts = [b" ".join(random.choice(_WORDS, 3)) for _ in range(math.prod(shape))]
+        return np.array(texts, object).reshape(shape)
+    if "mask" in name:  # zeros would hide part of the work, or all of it
+        return np.ones(shape, dtype)
+    if dtype.kind == "f":
+        return np.asarray(random.random(shape, np.float32), dtype)
+    two_valued = dtype.kind == "b" or re.search("type_id|segment", name)
+    return np.asarray(random.integers(2 if two_valued else _IDS, size=shape, dtype=dtype))

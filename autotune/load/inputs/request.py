@@ -1,0 +1,157 @@
+"""A request's tensors, and how a user's values are made to fit a model."""
+
+import base64
+import binascii
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import BadInput, nearest_name
+from autotune.load.tensors import (
+    NUMPY_TYPES,
+    Array,
+    Signature,
+    Tensors,
+    TensorSpec,
+    format_shape,
+)
+
+MOST_REQUESTS = 4096
+MOST_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Request:
+    inputs: Tensors  # as they are sent, rows included
+    rows: int
+    answers: Tensors = field(default_factory=dict)  # the outputs that it must get
+
+
+class Misfit(Exception):
+    """Values that a model cannot take. Whoever knows where they stand names the place."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+    def at(self, place: str) -> BadInput:
+        return BadInput(f"{place}: {self}.", self.remedy or "Correct it to fit the model.")
+
+
+def specs_for(names: Iterable[str], signature: Signature) -> list[TensorSpec]:
+    """The inputs of those names, in the model's order. All that it needs must be there."""
+    given, known = set(names), [spec.name for spec in signature.inputs]
+    for name in sorted(given.difference(known)):
+        raise Misfit(f"the model has no input {name}", nearest_name(name, known))
+    for spec in signature.inputs:
+        if spec.name not in given and not spec.optional:
+            raise Misfit(f"input {spec.name} is missing", f"The model takes {', '.join(known)}.")
+    if not given:
+        raise Misfit("it holds no input")
+    return [spec for spec in signature.inputs if spec.name in given]
+
+
+def whole_request(values: Mapping[str, Any], signature: Signature) -> Request:
+    """From values that have the model's full shapes, rows included."""
+    inputs = {spec.name: typed(values[spec.name], spec) for spec in specs_for(values, signature)}
+    for spec in signature.inputs:
+        if spec.name in inputs and not fits(inputs[spec.name].shape, spec.shape):
+            raise wrong_shape(spec.name, inputs[spec.name].shape, spec.shape)
+    if not signature.batched:
+        return Request(inputs, 1)
+    rows = {name: len(array) if array.ndim else 1 for name, array in inputs.items()}
+    if len(set(rows.values())) > 1 or 0 in rows.values():
+        counts = ", ".join(f"{name} has {count}" for name, count in rows.items())
+        raise Misfit(f"every input needs the same number of rows, one or more, but {counts}")
+    return Request(inputs, max(rows.values()))
+
+
+def fits(shape: tuple[int, ...], wanted: tuple[int, ...] | None) -> bool:
+    if wanted is None:
+        return True
+    return len(shape) == len(wanted) and all(
+        size in (-1, have) for have, size in zip(shape, wanted, strict=True)
+    )
+
+
+def wrong_shape(name: str, shape: tuple[int, ...], wanted: tuple[int, ...] | None) -> Misfit:
+    return Misfit(
+        f"{name} has the shape {format_shape(shape)}, but the model takes "
+        f"{format_shape(wanted or ())}"
+    )
+
+
+def reshaped(name: str, array: Array, shape: tuple[int, ...]) -> Array:
+    if array.size != math.prod(shape):
+        raise Misfit(
+            f"{name} has {array.size} values, but its shape {format_shape(shape)} "
+            f"takes {math.prod(shape)}"
+        )
+    return array.reshape(shape)
+
+
+def stated_shape(name: str, shape: Any) -> tuple[int, ...]:
+    if not isinstance(shape, list) or not all(type(n) is int and n >= 0 for n in shape):
+        raise Misfit(f"the shape of {name} is not a list of sizes")
+    if len(shape) > 31 or math.prod(filter(None, shape)) > MOST_BYTES:
+        raise Misfit(f"the shape of {name} is too large")
+    return tuple(shape)
+
+
+def numpy_type(spec: TensorSpec) -> np.dtype[Any]:
+    if spec.dtype not in NUMPY_TYPES:
+        raise BadInput(
+            f"The model's {spec.name} has the type {spec.dtype}, which is not supported.",
+            f"Use a model or signature that takes {', '.join(NUMPY_TYPES)}.",
+        )
+    return NUMPY_TYPES[spec.dtype]
+
+
+def typed(values: Any, spec: TensorSpec) -> Array:
+    """JSON values or an array, as the model's type. Nothing is rounded or wrapped to fit."""
+    dtype = numpy_type(spec)
+    if isinstance(values, np.ndarray) and values.dtype == dtype:
+        return values
+    try:
+        array = np.array(values, object)
+    except (ValueError, RuntimeError):
+        array = None
+    if array is None or array.ndim > 31 or any(isinstance(item, list) for item in array.flat):
+        raise Misfit(f"the lists of {spec.name} differ in length or depth")
+    if spec.dtype == "BYTES":
+        return np.array([_string(item, spec) for item in array.flat], object).reshape(array.shape)
+    if dtype.kind == "f":
+        low, high = -float(np.finfo(dtype).max), float(np.finfo(dtype).max)
+    else:
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for item in array.flat:
+        if dtype.kind == "f" and type(item) is float and not math.isfinite(item):
+            continue
+        number = type(item) in (int, float) or (type(item) is bool and dtype.kind == "b")
+        if not (number and low <= item <= high and (dtype.kind == "f" or item == int(item))):
+            raise _wrong_type(item, spec)
+    return array.astype(dtype)
+
+
+def from_base64(text: Any, name: str) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except (binascii.Error, ValueError, AttributeError):
+        raise Misfit(f"the b64 of {name} is not base64") from None
+
+
+def _string(item: Any, spec: TensorSpec) -> bytes:
+    if isinstance(item, dict) and list(item) == ["b64"]:
+        return from_base64(item["b64"], spec.name)
+    if isinstance(item, str):
+        return item.encode(errors="surrogatepass")
+    if not isinstance(item, bytes):
+        raise _wrong_type(item, spec)
+    return item
+
+
+def _wrong_type(item: Any, spec: TensorSpec) -> Misfit:
+    return Misfit(f"{spec.name} holds {repr(item)[:40]}, which is not a value of type {spec.dtype}")

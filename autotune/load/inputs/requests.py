@@ -1,0 +1,122 @@
+"""From the load's settings to its requests."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from autotune.errors import BadInput, nearest_name
+from autotune.files.study_file import LoadSpec
+from autotune.load.inputs.generate import generate
+from autotune.load.inputs.request import MOST_BYTES, MOST_REQUESTS, Request, fits
+from autotune.load.tensors import Array, Signature, Tensors, format_shape
+from autotune.units import format_size
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def make_requests(
+    load: LoadSpec, signature: Signature, signature_name: str | None, seed: int
+) -> tuple[list[Request], str]:
+    """The requests, and a description of them."""
+    _check_shapes(load.shape, signature)
+    if (load.batch_size or 1) > 1 and not signature.batched:
+        raise BadInput(
+            f"The model does not take rows, so a request cannot hold {load.batch_size}.",
+            "Leave out --batch-size, and give variable dimensions with --shape.",
+        )
+    if load.input_data in (None, "random", "zero"):
+        zero = load.input_data == "zero"
+        requests = generate(signature, load.shape, load.batch_size or 1, zero, seed)
+        noun, source = "all-zero request" if zero else "generated request", ""
+    else:
+        path = Path(load.input_data or "")
+        requests = _from_file(path, load, signature, signature_name)
+        noun, source = "request", f" from {path.name}"
+    least, most = min(each.rows for each in requests), max(each.rows for each in requests)
+    if signature.max_rows and most > signature.max_rows:
+        raise BadInput(
+            f"A request has {most} rows, but the model takes {signature.max_rows} at most.",
+            f"Give a --batch-size of {signature.max_rows} or less.",
+        )
+    rows = ("" if least == most else f"{least:,} to ") + counted(most, "row")
+    return requests, f"{counted(len(requests), noun)} of {rows}{source}"
+
+
+def _check_shapes(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> None:
+    specs = {spec.name: spec.shape for spec in signature.inputs}
+    for name, shape in shapes.items():
+        if name not in specs:
+            raise BadInput(f"--shape: the model has no input {name}.", nearest_name(name, specs))
+        if (full := specs[name]) is not None and not fits(shape, full[signature.batched :]):
+            raise BadInput(
+                f"--shape: {name} is given {format_shape(shape)}, but the model takes "
+                f"{format_shape(full[signature.batched :])}.",
+                "Give every dimension but the rows, which --batch-size sets.",
+            )
+
+
+def _from_file(
+    path: Path, load: LoadSpec, signature: Signature, signature_name: str | None
+) -> list[Request]:
+    from autotune.load.inputs.files import read_requests  # it brings TensorFlow's messages
+
+    found, only_rows = read_requests(path, signature, signature_name, load.shape)
+    rows = (load.batch_size or (1 if only_rows else None)) if signature.batched else None
+    requests = list(islice(found, MOST_REQUESTS * (rows or 1)))
+    if not requests:
+        raise BadInput(
+            f"{path} holds no request for the signature {signature_name or 'serving_default'}.",
+            "Choose their signature, or give other requests with --input-data.",
+        )
+    return _dealt(requests, rows) if rows else requests
+
+
+def _dealt(requests: list[Request], rows: int) -> list[Request]:
+    """The same rows, so many a request. Rows of unlike shapes cannot share one."""
+    groups = defaultdict(list)
+    for request in requests:
+        arrays = (*request.inputs.items(), *request.answers.items())
+        groups[tuple((name, array.shape[1:]) for name, array in arrays)].append(request)
+    sizes = [sum(request.rows for request in group) for group in groups.values()]
+    # A stride that even the smallest group can fill keeps the shapes in the file's proportions.
+    stride = min(rows, *sizes)
+    plan = sorted(
+        ((step + 0.5) / steps, number, step * stride)
+        for number, size in enumerate(sizes)
+        for steps in [min(math.ceil(size / stride), math.ceil(MOST_REQUESTS * size / sum(sizes)))]
+        for step in range(steps)
+    )
+    tables = [
+        (_stacked([each.inputs for each in group]), _stacked([each.answers for each in group]))
+        for group in groups.values()
+    ]
+    dealt: list[Request] = []
+    spent = 0
+    for _, number, first in plan:
+        inputs, answers = tables[number]
+        spent += rows * sum(array[:1].nbytes for array in inputs.values())
+        if spent > MOST_BYTES:
+            break
+        picks = np.arange(first, first + rows) % sizes[number]
+        dealt.append(Request(_picked(inputs, picks), rows, _picked(answers, picks)))
+    if not dealt:
+        raise BadInput(
+            f"One request would take over {format_size(MOST_BYTES)}.", "Lower --batch-size."
+        )
+    return dealt
+
+
+def _stacked(parts: list[Tensors]) -> Tensors:
+    return {
+        name: np.concatenate([np.atleast_1d(part[name]) for part in parts]) for name in parts[0]
+    }
+
+
+def _picked(table: Tensors, picks: Array) -> Tensors:
+    return {name: array[picks] for name, array in table.items()}

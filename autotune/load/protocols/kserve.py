@@ -1,0 +1,83 @@
+"""What the two forms of the KServe v2 protocol share: metadata, tensors and Triton's statistics."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import BadInput
+from autotune.load.tensors import (
+    NUMPY_TYPES,
+    Array,
+    Signature,
+    TensorSpec,
+    format_shape,
+    from_bfloat16,
+    has_rows,
+    split_strings,
+)
+
+STAGES = ("queue", "compute_input", "compute_infer", "compute_output")
+
+
+def signature_from(metadata: Mapping[str, Any], config: Mapping[str, Any] | None) -> Signature:
+    """`config` is Triton's. Other servers have none, and their shapes alone must tell."""
+    optional = {each["name"] for each in (config or {}).get("input", ()) if each.get("optional")}
+    inputs, outputs = (
+        tuple(
+            TensorSpec(
+                each["name"],
+                each["datatype"],
+                tuple(int(size) for size in each.get("shape", ())),
+                side == "inputs" and each["name"] in optional,
+            )
+            for each in metadata.get(side) or ()
+        )
+        for side in ("inputs", "outputs")
+    )
+    if config is None:
+        return Signature(inputs, outputs, has_rows(inputs))
+    decoupled = config.get("model_transaction_policy", {}).get("decoupled")
+    if "sequence_batching" in config or decoupled:
+        kind = "streams its replies" if decoupled else "takes sequences of requests"
+        raise BadInput(
+            f"The model {metadata['name']} {kind}, which is not supported.",
+            "Use a stateless model that gives one reply to each request.",
+        )
+    max_rows = int(config.get("max_batch_size", 0))
+    return Signature(inputs, outputs, max_rows > 0, max_rows or None)
+
+
+def totals_from(statistics: Mapping[str, Any]) -> dict[str, float]:
+    """Summed over the model's versions: `success`, `cache_hit`, and each stage's `_ns`."""
+    versions = [each.get("inference_stats", {}) for each in statistics.get("model_stats", ())]
+    if not versions:
+        return {}
+
+    def total(name: str, field: str) -> float:
+        return sum(float(each.get(name, {}).get(field, 0)) for each in versions)
+
+    counts = {name: total(name, "count") for name in ("success", "cache_hit")}
+    return counts | {f"{stage}_ns": total(stage, "ns") for stage in STAGES}
+
+
+def output_from(name: str, datatype: str, shape: Sequence[int], content: Any) -> Array:
+    """`content` is raw bytes or a list."""
+    if datatype not in NUMPY_TYPES and datatype != "BF16":
+        raise ValueError(f"output {name} has the unknown type {datatype}")
+    if not isinstance(content, bytes):
+        values = np.array(content, NUMPY_TYPES.get(datatype, np.float32)).ravel()
+        if datatype == "BYTES":
+            values = np.array([v.encode() if isinstance(v, str) else v for v in values], object)
+    elif datatype == "BYTES":
+        values = np.array(split_strings(content), object)
+    elif datatype == "BF16":
+        values = from_bfloat16(np.frombuffer(content, np.uint16))
+    else:
+        values = np.frombuffer(content, NUMPY_TYPES[datatype])
+    if len(values) != math.prod(shape):
+        raise ValueError(
+            f"output {name} has {len(values)} values for the shape {format_shape(tuple(shape))}"
+        )
+    return values.reshape(shape)

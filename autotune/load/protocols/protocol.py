@@ -1,0 +1,70 @@
+"""What every protocol offers. None of it is on the timed path."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.errors import RunFailed
+from autotune.load.client.messages import Payload
+from autotune.load.tensors import Signature, Tensors
+
+UNNAMED = "(output)"  # a lone output, in a reply that does not name it
+_MOST_WORDS = 400
+
+
+@dataclass(frozen=True)
+class Target:
+    protocol: str
+    model_name: str
+    version: int | None = None
+    signature: str | None = None
+    path: str | None = None  # of the URL, for plain http
+
+
+class NotReady(RunFailed):
+    """No connection, no answer in time, or the model is still loading or is not there."""
+
+
+class Protocol(ABC):
+    grpc = False
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    @abstractmethod
+    def path(self) -> str: ...
+
+    @abstractmethod
+    def decode(self, reply: bytes) -> Tensors:
+        """The outputs by name. ValueError if the reply is not whole."""
+
+    def statistics(self, address: str) -> dict[str, float]:
+        """The server's own running totals for the model, where it keeps any."""
+        return {}
+
+
+class TensorProtocol(Protocol):
+    @abstractmethod
+    def fetch_signature(self, address: str, timeout: float) -> Signature: ...
+
+    @abstractmethod
+    def encode(self, inputs: Tensors, signature: Signature) -> Payload:
+        """ValueError if this protocol cannot carry the values."""
+
+
+def json_payload(document: Any) -> Payload:
+    body = json.dumps(document, separators=(",", ":")).encode()
+    return Payload(body, (("Content-Type", "application/json"),))
+
+
+def plain_words(message: str) -> str:
+    """A server's error on one line, out of its JSON wrapping."""
+    try:
+        document = json.loads(message)
+    except (ValueError, RecursionError):
+        document = None
+    if isinstance(document, dict) and isinstance(document.get("error"), str):
+        message = document["error"]
+    words = " ".join(message.split())
+    return words if len(words) <= _MOST_WORDS else words[:_MOST_WORDS] + "..."

@@ -1,0 +1,214 @@
+"""One stretch of load: warm up, measure, and let the server drain."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+
+from autotune.files.study_file import LoadSpec
+from autotune.load.client.messages import MOST_LATE_S, UNSENT, Job, Pace
+from autotune.load.crew import Crew
+from autotune.load.histogram import Histogram
+from autotune.load.recorder import Lost, Recorder
+from autotune.load.steady import LEAST_WINDOWS, Steadiness, measured_part
+from autotune.load.summary import summarise, warnings_for
+from autotune.load.traffic import Traffic
+from autotune.load.window import Edge, Window, joined
+from autotune.measurement import Measurement
+from autotune.units import format_duration
+
+TIMEOUT_S = 20.0
+MOST_EXTRA_S = 60.0  # past the duration, for `min_requests`
+_LEAST_REQUESTS = 30  # in a window, and in a warm-up of our choosing
+_MOST_WARMUP_S = 30.0
+_GIVE_UP_EVERY_S = 0.25
+_DRAIN_S = 5.0
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    measurement: Measurement
+    counters: dict[str, float]  # their increase over the measured time
+    replies: dict[int, tuple[bytes, bytes]]  # payload -> its first and last good reply
+    gave_up: bool
+    lost: str | None  # why the server stopped answering
+    latencies: Histogram = field(default_factory=Histogram)
+
+    def slower_than(self, seconds: float) -> int:
+        return self.latencies.above(seconds)
+
+
+def most_in_flight(load: LoadSpec) -> int:
+    """An open loop may have two seconds of its schedule at the server, within bounds."""
+    if load.request_rate:
+        return min(max(math.ceil(2 * load.request_rate), 64), 1024)
+    return load.concurrency or 1
+
+
+def run_load(
+    traffic: Traffic,
+    address: str,
+    load: LoadSpec,
+    *,
+    cpus: frozenset[int] | None = None,
+    seed: int = 0,
+    min_requests: int = 0,
+    counters: Callable[[], Mapping[str, float]] | None = None,
+    give_up: Callable[[Measurement], bool] | None = None,
+    steadiness: Steadiness | None = None,
+    timeout: float = TIMEOUT_S,
+    processes: int | None = None,
+) -> LoadResult:
+    """`counters` are cumulative. Without `processes`, clients are added while they are busy."""
+    job = Job(
+        route=traffic.route(address),
+        payloads=traffic.payloads,
+        first_payload=0,
+        seed=str(seed),
+        poisson=load.request_distribution == "poisson",
+        timeout=timeout,
+        by_content=traffic.knows_answers,
+    )
+    with closing(Crew(job, cpus)) as crew:
+        crew.grow(min(processes or 1, most_in_flight(load)))
+        most_clients = processes or len(cpus or os.sched_getaffinity(0))
+        recorder = Recorder(traffic, crew, most_clients, timeout, counters)
+        run = _Run(recorder, load, steadiness or Steadiness(), timeout, min_requests, give_up)
+        window = run.drive()
+        warnings = [*run.warnings, *warnings_for(window, load, recorder.quickest, len(crew))]
+    measurement = summarise(window, load, run.smooth, recorder.words, warnings)
+    return LoadResult(
+        measurement,
+        window.increase(),
+        recorder.replies,
+        run.gave_up,
+        recorder.lost,
+        window.latencies,
+    )
+
+
+@dataclass
+class _Run:
+    recorder: Recorder
+    load: LoadSpec
+    steadiness: Steadiness
+    timeout: float
+    min_requests: int
+    give_up: Callable[[Measurement], bool] | None
+    gave_up: bool = False
+    smooth: bool = False
+    warnings: list[str] = field(default_factory=list)
+    measured: Sequence[Window] = ()
+
+    @property
+    def _closed_loop(self) -> bool:
+        return not self.load.request_rate
+
+    def drive(self) -> Window:
+        recorder = self.recorder
+        self.measured = [recorder.cut()]
+        recorder.set_pace(Pace(most_in_flight(self.load), self.load.request_rate))
+        with suppress(Lost):
+            if self.load.duration:
+                self._measure_for(self.load.duration)
+            else:
+                self._measure_until_steady()
+            self._drain()
+        if self.measured[-1].end.time == math.inf:
+            recorder.cut()
+        recorder.finish()
+        self.smooth &= not (recorder.lost or self.gave_up)
+        return joined(self.measured)
+
+    def _warm_up(self) -> None:
+        """Into the first window. A closed loop's first round starts in step, so it is left out."""
+        recorder, window = self.recorder, self.recorder.windows[0]
+        least = most_in_flight(self.load) if self._closed_loop else 0
+        if self.load.warmup is None:
+            least = max(least, _LEAST_REQUESTS)
+        recorder.wait(self.load.warmup or self.steadiness.window_s)
+        recorder.wait(_MOST_WARMUP_S, lambda: window.ended >= least)
+        self.smooth = self._closed_loop
+
+    def _measure_for(self, duration: float) -> None:
+        recorder = self.recorder
+        if self.load.warmup != 0:
+            self._warm_up()
+            if self.load.warmup is None:
+                self._settle(replace(self.steadiness, most_windows=10), measuring=False)
+            self.measured = [recorder.cut()]
+        window = self.measured[0]
+        end = window.start.time + duration
+        while not self.gave_up and (now := time.monotonic()) < end + MOST_EXTRA_S:
+            if now < end:
+                recorder.wait(min(end - now, _GIVE_UP_EVERY_S if self.give_up else math.inf))
+                if time.monotonic() >= end:
+                    continue
+            elif recorder.wait(_GIVE_UP_EVERY_S, lambda: window.ended >= max(1, self.min_requests)):
+                break
+            self._ask_give_up(replace(window, end=Edge(time.monotonic())))
+        recorder.cut()
+
+    def _measure_until_steady(self) -> None:
+        start = time.monotonic()
+        self._warm_up()
+        if not self._settle(self.steadiness, measuring=True) and not self.gave_up:
+            self.warnings.append(
+                f"The load was not steady within {self.steadiness.tolerance * 100:g}% after "
+                f"{format_duration(time.monotonic() - start)}, so the next run may differ. "
+                "Give a longer --warmup and --duration, or quieten the host."
+            )
+
+    def _settle(self, rule: Steadiness, measuring: bool) -> bool:
+        """Cuts windows until those whose requests have all ended are steady."""
+        recorder = self.recorder
+        least = max(_LEAST_REQUESTS, 2 * (self.load.concurrency or 0))
+        # Slow requests stretch the windows, but not the whole run without bound.
+        deadline = time.monotonic() + 3 * rule.window_s * rule.most_windows
+        window = recorder.cut()
+        while True:
+            if measuring:
+                self.measured = recorder.windows[1:]
+            recorder.wait(window.start.time + rule.window_s - time.monotonic())
+            recorder.wait(9 * rule.window_s, lambda: recorder.windows[-1].ended >= least)
+            window = recorder.cut()
+            closed = recorder.windows[:-1]
+            recorder.wait(
+                rule.window_s / 2, lambda: recorder.oldest >= recorder.windows[-1].start.time
+            )
+            complete = [each for each in closed if each.end.time <= recorder.oldest]
+            steady = rule.holds(complete, self._closed_loop)
+            part = measured_part(complete if steady else closed)
+            if measuring:
+                self.measured = part
+                self._ask_give_up(joined(part))
+            enough = not measuring or sum(each.ended for each in part) >= self.min_requests
+            overloaded = any(each.errors[UNSENT] for each in closed[1:])
+            spent = len(closed) >= rule.most_windows or time.monotonic() > deadline
+            if self.gave_up or (steady and enough):
+                return steady
+            if len(closed) >= LEAST_WINDOWS and (overloaded or spent):
+                return steady
+
+    def _ask_give_up(self, so_far: Window) -> None:
+        if self.give_up:
+            self.gave_up = self.give_up(summarise(so_far, self.load, False, self.recorder.words))
+
+    def _drain(self) -> None:
+        recorder, rate = self.recorder, self.load.request_rate
+        end = self.measured[-1].end.time
+        if not self.gave_up:
+            # The last measured requests meet the same load as the rest did.
+            recorder.wait(0.5 if rate else self.timeout + 1, lambda: recorder.oldest >= end)
+        slots = most_in_flight(self.load) if rate and not self.gave_up else 0
+        recorder.set_pace(Pace(slots, rate, until=end))
+        start, patience = time.monotonic(), self.timeout + 1
+        if rate:
+            patience = min(patience, MOST_LATE_S + _DRAIN_S + 3 * recorder.quickest)
+        if not recorder.wait(patience, lambda: recorder.idle):
+            if recorder.heard < start:
+                recorder.hung()
+            else:
+                self.warnings.append("The server was still working through its queue at the end.")

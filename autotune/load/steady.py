@@ -1,0 +1,49 @@
+"""When a load has settled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autotune.load.window import Window, joined
+
+LEAST_WINDOWS = 4
+_WAKE_JITTER_S = 0.00025  # how much an idle CPU's wake-up moves an open loop's latency
+
+
+@dataclass(frozen=True)
+class Steadiness:
+    window_s: float = 0.5
+    tolerance: float = 0.1
+    most_windows: int = 40
+    percentile: float | None = None  # the latency to judge by; None is the mean
+
+    def holds(self, windows: Sequence[Window], closed_loop: bool) -> bool:
+        """Whether the last three quarters of the run agree with one another.
+
+        The quarters grow with the run, so noise that a short window shows averages out, while a
+        trend does not.
+        """
+        if len(windows) < LEAST_WINDOWS:
+            return False
+        tail = measured_part(windows)
+        size = len(tail) // 3
+        quarters = [joined(tail[start : start + size]) for start in range(0, len(tail), size)]
+        if not all(quarter.latencies.count for quarter in quarters):
+            return all(quarter.errors and not quarter.latencies.count for quarter in quarters)
+        latencies = [self.latency(quarter) for quarter in quarters]
+        if not closed_loop:  # its throughput is only the schedule's
+            return self._agree(latencies, _WAKE_JITTER_S)
+        return self._agree(latencies) and self._agree([q.rates(True)[0] for q in quarters])
+
+    def latency(self, window: Window) -> float:
+        histogram = window.latencies
+        return histogram.percentile(self.percentile) if self.percentile else histogram.mean()
+
+    def _agree(self, values: Sequence[float], slack: float = 0) -> bool:
+        return max(values) <= min(values) * (1 + self.tolerance) + slack
+
+
+def measured_part(windows: Sequence[Window]) -> Sequence[Window]:
+    """The windows without the first quarter, which is the warm-up."""
+    if len(windows) < LEAST_WINDOWS:
+        return windows[1:] or windows
+    return windows[-3 * (len(windows) // 4) :]

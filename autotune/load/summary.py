@@ -1,0 +1,65 @@
+"""A window's figures, and what a reader should know before trusting them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from autotune.files.study_file import LoadSpec
+from autotune.load.client.messages import LATE_S, UNANSWERED, UNSENT
+from autotune.load.protocols.protocol import plain_words
+from autotune.load.window import Window
+from autotune.measurement import Latency, Measurement
+from autotune.units import format_duration, format_number
+
+
+def summarise(
+    window: Window,
+    load: LoadSpec,
+    smooth: bool,
+    words: Mapping[str, str],
+    warnings: Sequence[str] = (),
+) -> Measurement:
+    histogram, latency = window.latencies, None
+    if histogram.count:
+        seconds = (histogram.mean(), *map(histogram.percentile, (50, 90, 95, 99)))
+        latency = Latency(*(round(1000 * each, 4) for each in seconds))
+    requests_per_s, inferences_per_s = window.rates(smooth)
+    errors = dict(window.errors.most_common())
+    return Measurement(
+        seconds=window.seconds,
+        requests=histogram.count,
+        requests_per_s=requests_per_s,
+        inferences_per_s=inferences_per_s,
+        latency_ms=latency,
+        errors=sum(errors.values()),
+        errors_by_kind=errors,
+        error_messages={kind: plain_words(words.get(kind, "")) for kind in errors},
+        concurrency=None if load.request_rate else load.concurrency or 1,
+        request_rate=load.request_rate,
+        client_cpu_s=window.client_cpu_s,
+        warnings=tuple(warnings),
+    )
+
+
+def warnings_for(window: Window, load: LoadSpec, quickest: float, clients: int) -> Iterator[str]:
+    if window.client_full_s > window.seconds / 3:
+        processes = "its process" if clients == 1 else f"one of its {clients} processes"
+        yield (
+            f"The client is the limit: {processes} used a whole core, so the server may be faster "
+            "than this. Give the client more cores."
+        )
+    if not load.request_rate or not window.ended:
+        return
+    due, served = window.ended, float(window.finished[0])
+    refused = sum(n for kind, n in window.errors.items() if kind not in (UNSENT, UNANSWERED))
+    on_the_way = load.request_rate * quickest if quickest < math.inf else 0
+    if due - refused - served > on_the_way + max(0.05 * due, 10):
+        yield (
+            f"The server is overloaded: it served {format_number(served / window.seconds)} of the "
+            f"{format_number(due / window.seconds)} requests due each second, so latency grows "
+            "with the length of the run. Lower the rate."
+        )
+    elif window.late > 0.05 * due:
+        yield (
+            f"{min(window.late / due, 1):.0%} of the requests left over {format_duration(LATE_S)} "
+            "late, which their latency includes: the client lacked CPU, or had too many in flight."
+        )

@@ -1,0 +1,193 @@
+"""Requests encoded once, to be sent to any address any number of times."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from autotune.errors import BadInput
+from autotune.files.study_file import LoadSpec
+from autotune.load.client import messages
+from autotune.load.client.codec import Call
+from autotune.load.client.messages import Payload, Route
+from autotune.load.client.pool import Pool
+from autotune.load.inputs.bodies import read_bodies
+from autotune.load.inputs.requests import make_requests
+from autotune.load.protocols import control
+from autotune.load.protocols.protocol import (
+    UNNAMED,
+    NotReady,
+    Protocol,
+    Target,
+    TensorProtocol,
+    plain_words,
+)
+from autotune.load.tensors import Array, Signature, Tensors
+
+__all__ = ["NotReady", "Refused", "Target", "Traffic", "fetch_signature", "prepare", "probe"]
+
+# Imported on demand, as each brings its own client library.
+_PROTOCOLS = {
+    "tfserving-grpc": ("tfserving", "TfServingGrpc"),
+    "tfserving-rest": ("tfserving", "TfServingRest"),
+    "kserve-http": ("kserve_http", "KserveHttp"),
+    "kserve-grpc": ("kserve_grpc", "KserveGrpc"),
+    "http": ("plain", "PlainHttp"),
+}
+_PASSING = ("UNAVAILABLE", "HTTP 503", "HTTP 502", messages.CLOSED)
+
+Fault = tuple[str, str]  # the kind of error, and the words for it
+
+
+class Refused(BadInput):
+    """The server answered the probe with an error."""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    protocol: Protocol
+    signature: Signature | None
+    payloads: list[Payload] = field(repr=False)
+    rows: list[int] = field(repr=False)
+    description: str
+    answers: list[Tensors] = field(default_factory=list, repr=False)  # from validation_data
+
+    @property
+    def largest_rows(self) -> int:
+        return max(self.rows)
+
+    @property
+    def knows_answers(self) -> bool:
+        return any(self.answers)
+
+    def decode(self, reply: bytes) -> Tensors:
+        """The outputs by name, or ValueError."""
+        outputs = self.protocol.decode(reply)
+        specs = self.signature.outputs if self.signature else ()
+        if len(specs) == 1 and all(name.startswith(UNNAMED) for name in outputs):
+            return {specs[0].name + name.removeprefix(UNNAMED): outputs[name] for name in outputs}
+        return outputs
+
+    def fault(self, payload: int, reply: bytes) -> Fault | None:
+        """What is wrong with a reply that the server called a success."""
+        try:
+            outputs = self.decode(reply)
+        except ValueError as error:
+            return messages.MALFORMED, str(error)
+        if self.signature is None:
+            return None
+        specs = self.signature.outputs
+        for spec in specs:
+            # A JSON reply may spread one output over several paths.
+            if not any(name.startswith(spec.name) for name in outputs):
+                return messages.EMPTY, f"the reply lacks the output {spec.name}"
+        # Only an output whose size varies, such as a list of detections, may hold nothing.
+        may_be_empty = specs and all(
+            spec.shape is None or -1 in spec.shape[self.signature.batched :] for spec in specs
+        )
+        if not may_be_empty and not any(array.size for array in outputs.values()):
+            return messages.EMPTY, "the reply's outputs hold no values"
+        for name, answer in (self.answers[payload] if self.answers else {}).items():
+            if name not in outputs or not _same(outputs[name].ravel(), answer.ravel()):
+                return messages.WRONG, f"output {name} differs from validation_data"
+        return None
+
+    def route(self, address: str) -> Route:
+        family, where = control.locate(address)
+        host = control.authority(address)
+        return Route(family, where, host, self.protocol.path(), self.protocol.grpc)
+
+
+def _same(given: Array, answer: Array) -> bool:
+    if given.shape != answer.shape:
+        return False
+    if answer.dtype.kind == given.dtype.kind == "f":
+        return bool(np.allclose(given, answer, rtol=1e-3, atol=1e-6, equal_nan=True))
+    values = [each.encode() if isinstance(each, str) else each for each in given.tolist()]
+    return values == list(answer.tolist())
+
+
+def _open(target: Target) -> Protocol:
+    module, name = _PROTOCOLS[target.protocol]
+    return cast(Protocol, getattr(import_module(f"autotune.load.protocols.{module}"), name)(target))
+
+
+def fetch_signature(target: Target, address: str, timeout: float) -> Signature | None:
+    """None for plain http, which has no way to ask."""
+    protocol = _open(target)
+    return (
+        protocol.fetch_signature(address, timeout) if isinstance(protocol, TensorProtocol) else None
+    )
+
+
+def prepare(target: Target, load: LoadSpec, signature: Signature | None, seed: int) -> Traffic:
+    protocol = _open(target)
+    if not isinstance(protocol, TensorProtocol):
+        if load.input_data in (None, "zero", "random") or load.shape:
+            raise BadInput(
+                "Plain http has no signature to make or shape requests from.",
+                "Give --input-data a file of bodies, one JSON value a line, and no --shape.",
+            )
+        bodies, description = read_bodies(Path(load.input_data or ""))
+        return Traffic(protocol, None, bodies, [load.batch_size or 1] * len(bodies), description)
+    assert signature, "a tensor protocol needs the model's signature"
+    requests, description = make_requests(load, signature, target.signature, seed)
+    try:
+        payloads = [protocol.encode(request.inputs, signature) for request in requests]
+    except ValueError as error:
+        raise BadInput(f"Cannot send the requests: {error}.", "Use gRPC.") from None
+    rows, answers = [each.rows for each in requests], [each.answers for each in requests]
+    return Traffic(protocol, signature, payloads, rows, description, answers)
+
+
+class _Outcome:
+    def __init__(self) -> None:
+        self.body: bytes | None = None
+        self.fault: Fault | None = None
+
+    def reply(self, call: Call, body: bytes) -> None:
+        self.body = body
+
+    def fail(self, call: Call, kind: str, words: str) -> None:
+        self.fault = (kind, plain_words(words))
+
+
+def try_request(traffic: Traffic, address: str, timeout: float) -> Fault | None:
+    """Sends the largest request, and gives its fault. NotReady if no server or model answers."""
+    index, outcome = traffic.rows.index(traffic.largest_rows), _Outcome()
+    deadline = time.monotonic() + timeout
+    with closing(Pool(traffic.route(address), [traffic.payloads[index]], outcome)) as pool:
+        pool.send((0, 0, 0))
+        while outcome.body is None and outcome.fault is None:
+            if time.monotonic() > deadline:
+                raise control.silent(address, timeout)
+            pool.poll(deadline - time.monotonic())
+    if outcome.fault is None:
+        return traffic.fault(index, outcome.body or b"")
+    kind, words = outcome.fault
+    if kind == messages.NO_CONNECTION:
+        raise control.unreachable(address, words)
+    if traffic.signature and (kind in ("NOT_FOUND", "HTTP 404") or "unknown model" in words):
+        raise control.not_served(address, kind, words)
+    return outcome.fault
+
+
+def refusal(traffic: Traffic, fault: Fault) -> Refused:
+    said = ": ".join(filter(None, fault)).rstrip(".")
+    remedy = "Give requests that the model takes with --input-data."
+    if fault[0] in ("HTTP 404", "HTTP 405"):
+        remedy = f"Check the URL's path, which is {traffic.protocol.path()}, and --input-data."
+    return Refused(f"The server failed a first request ({traffic.description}): {said}.", remedy)
+
+
+def probe(traffic: Traffic, address: str, timeout: float) -> None:
+    """One real, checked request."""
+    fault = try_request(traffic, address, timeout)
+    if fault and fault[0] in _PASSING:
+        raise NotReady(f"The server at {address} is not ready: {': '.join(fault)}.")
+    if fault:
+        raise refusal(traffic, fault)
