@@ -1,0 +1,24 @@
+"""A tuner that stops in the middle of a trial, for tests to kill. Its server ignores SIGTERM."""
+
+import sys
+import time
+from pathlib import Path
+
+from autotune.host.owner import owning
+from autotune.host.root import open_host
+from autotune.launch import Launch, Process, Symbol
+
+SCRIPT = (
+    """trap '' TERM; (setsid sleep 60 & echo $!); sleep 60 & echo $!; echo $$; echo "$0"; wait"""
+)
+launch = Launch((Process(("sh", "-c", SCRIPT, (Symbol.FILES,))),))
+settings = {"transparent_hugepage_mode": "never", "kernel.sched_nr_migrate": 8}
+try:
+    with (
+        owning(open_host(Path(sys.argv[1]), Path("state")), "study one", True) as owner,
+        owner.changed(settings),
+        owner.running(launch, Path("server.log"), None),
+    ):
+        time.sleep(60)
+except KeyboardInterrupt:
+    sys.exit(130)
