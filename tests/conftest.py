@@ -17,3 +17,16 @@ def host_root(tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOTUNE_STATE_DIR", os.fspath(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
     return root
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    """One folder for the whole run, also when it is spread over several workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+
+
+@pytest.fixture
+def demo_cache(run_folder, monkeypatch):
+    """For tests that use a demo model, so that it is built once."""
+    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(run_folder / "cache"))
