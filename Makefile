@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint test-kernels soak
 
 install: $(INSTALLED)
 
@@ -24,3 +24,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Boots real kernels under QEMU. It needs the Debian packages that .ci/run lists.
+test-kernels: $(INSTALLED)
+	$(BIN)/pytest -m guest tests/guest
+
+soak: $(INSTALLED)
+	$(BIN)/pytest -m release tests/host/test_soak.py -s
