@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from autotune.cli.apply import apply, revert, status
+from autotune.cli.bench import bench
 from autotune.cli.doctor import doctor
 from autotune.errors import AutotuneError
 
@@ -20,6 +21,7 @@ app = typer.Typer(
 # Each command's function, with the example that ends its help.
 COMMANDS = [
     (doctor, "doctor --server tfserving --model /models/ranker"),
+    (bench, "bench -u localhost:8000 -m ranker --concurrency-range 1:16:5"),
     (apply, "apply ranker.yaml --dry-run"),
     (status, "status --json"),
     (revert, "revert"),

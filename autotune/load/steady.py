@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune.load.histogram import Histogram
 from autotune.load.window import Window, joined
 
 LEAST_WINDOWS = 4
@@ -29,13 +30,12 @@ class Steadiness:
         quarters = [joined(tail[start : start + size]) for start in range(0, len(tail), size)]
         if not all(quarter.latencies.count for quarter in quarters):
             return all(quarter.errors and not quarter.latencies.count for quarter in quarters)
-        latencies = [self.latency(quarter) for quarter in quarters]
+        latencies = [self.latency(quarter.latencies) for quarter in quarters]
         if not closed_loop:  # its throughput is only the schedule's
             return self._agree(latencies, _WAKE_JITTER_S)
         return self._agree(latencies) and self._agree([q.rates(True)[0] for q in quarters])
 
-    def latency(self, window: Window) -> float:
-        histogram = window.latencies
+    def latency(self, histogram: Histogram) -> float:
         return histogram.percentile(self.percentile) if self.percentile else histogram.mean()
 
     def _agree(self, values: Sequence[float], slack: float = 0) -> bool:

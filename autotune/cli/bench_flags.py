@@ -1,0 +1,144 @@
+"""Checks the flags of `autotune bench`, ours and perf_analyzer's, and says what they ask for."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from autotune import units
+from autotune.cli.load_flags import override_load
+from autotune.errors import BadInput
+from autotune.files.document import Document
+from autotune.files.fields import Positive, Record, Seconds, Text, Whole, one_of, within
+from autotune.files.study_file import PROTOCOLS, LoadSpec
+from autotune.load.protocols.control import split_address
+from autotune.load.run import TIMEOUT_S
+from autotune.load.steady import LEAST_WINDOWS, Steadiness
+from autotune.load.sweep import levels_of
+from autotune.load.traffic import Target
+
+_PORTS = {"kserve-http": 8000, "kserve-grpc": 8001, "tfserving-grpc": 8500, "tfserving-rest": 8501}
+_PERF_ANALYZER = {
+    ("triton", "http"): "kserve-http",
+    ("triton", "grpc"): "kserve-grpc",
+    ("tfserving", "grpc"): "tfserving-grpc",
+    ("tfserving", "http"): "tfserving-rest",
+}
+_LOOPS = ("concurrency", "request_rate", "concurrency_range", "request_rate_range")
+
+
+def _milliseconds(value: object) -> float:
+    """perf_analyzer's times are bare milliseconds; one with a unit is welcome too."""
+    text = str(value).strip()
+    return units.parse_duration(f"{text}ms" if text[-1:].isdigit() else text)
+
+
+def _own_cpus(value: object) -> frozenset[int]:
+    cpus, own = units.parse_cpus(str(value)), os.sched_getaffinity(0)
+    if not cpus or not cpus <= own:
+        raise ValueError(
+            f"{value} is not within the CPUs that we may use, {units.format_cpus(own)}"
+        )
+    return cpus
+
+
+def _percent(value: object) -> float:
+    return units.parse_number(str(value).strip().removesuffix("%").removeprefix("p"))
+
+
+class BenchFlags(Record):
+    url: Text | None = None
+    model_name: Text | None = None
+    model_version: Whole | None = None
+    signature: Text | None = None
+    protocol: Annotated[str, one_of(*PROTOCOLS)] | None = None
+    transport: Annotated[str, one_of("http", "grpc")] | None = None
+    service_kind: Annotated[str, one_of("triton", "tfserving")] | None = None
+    path: Text | None = None
+    load: LoadSpec = LoadSpec()
+    concurrency_range: Text | None = None
+    request_rate_range: Text | None = None
+    latency_threshold: Annotated[float, BeforeValidator(_milliseconds)] | None = None
+    percentile: Annotated[float, within(_percent, 1, 100)] | None = None
+    measurement_interval: Annotated[float, BeforeValidator(_milliseconds), Positive] | None = None
+    stability_percentage: Annotated[float, within(_percent, 0, 10_000)] = 10
+    max_trials: Annotated[int, within(units.parse_int, 1, 1000)] | None = None
+    timeout: Annotated[Seconds, within(units.parse_duration, 0.01, 86_400)] = TIMEOUT_S
+    seed: Whole = 0
+    client_cpus: Annotated[frozenset[int], BeforeValidator(_own_cpus)] | None = None
+    client_processes: Annotated[int, within(units.parse_int, 1, 256)] | None = None
+    csv: Path | None = None
+    verbose_csv: bool = False
+    force: bool = False
+
+    def endpoint(self) -> tuple[Target, str]:
+        """What to load, and its address."""
+        protocol = self._protocol()
+        if protocol == "http" and not self.url:
+            raise BadInput("Plain http has no usual port.", "Give one, like -u localhost:8080.")
+        if protocol != "http" and not self.model_name:
+            raise BadInput("No model is named.", "Give its served name with -m.")
+        address, path = self.url or f"localhost:{_PORTS[protocol]}", self.path
+        if address.startswith(("https://", "grpcs://")):
+            raise BadInput("TLS is not supported.", "Give the server's cleartext port with -u.")
+        if not address.startswith("unix:"):
+            address, _, rest = re.sub(r"^(http|grpc)://", "", address).partition("/")
+            path = path or rest or None
+            split_address(address)
+        if path and protocol != "http":
+            raise BadInput(
+                f"{protocol} has paths of its own, so {path} cannot be used.",
+                "Leave the path out, or use --protocol http.",
+            )
+        if self.signature and not protocol.startswith("tfserving"):
+            raise BadInput("Only TF Serving has signatures.", "Leave out --signature.")
+        target = Target(protocol, self.model_name or "", self.model_version, self.signature, path)
+        return target, address
+
+    def _protocol(self) -> str:
+        if self.protocol and (self.transport or self.service_kind):
+            raise BadInput(
+                "--protocol says the same as -i and --service-kind.", "Give one or the other."
+            )
+        kind = self.service_kind or "triton"
+        transport = self.transport or ("grpc" if kind == "tfserving" else "http")
+        return self.protocol or _PERF_ANALYZER[kind, transport]
+
+    def levels(self) -> list[LoadSpec]:
+        has_limit = bool(self.latency_threshold)
+        if self.request_rate_range:
+            return levels_of(self.load, "request_rate", self.request_rate_range, has_limit)
+        if self.concurrency_range or not (self.load.concurrency or self.load.request_rate):
+            return levels_of(self.load, "concurrency", self.concurrency_range or "1", has_limit)
+        return [self.load]
+
+    def steadiness(self) -> Steadiness:
+        usual = Steadiness()
+        most_windows = self.max_trials or (10 if self.measurement_interval else usual.most_windows)
+        return Steadiness(
+            window_s=self.measurement_interval or usual.window_s,
+            tolerance=self.stability_percentage / 100,
+            most_windows=max(most_windows, LEAST_WINDOWS),
+            percentile=self.percentile,
+        )
+
+
+def check_flags(flags: dict[str, Any]) -> BenchFlags:
+    loops = [_flag(name) for name in _LOOPS if flags[name] is not None]
+    if len(loops) > 1:
+        raise BadInput(f"{' and '.join(loops)} each set the load.", "Give one of them.")
+    document = Document()
+    load = {name: flags[name] for name in LoadSpec.model_fields}
+    if flags["request_rate_range"]:  # as in perf_analyzer, whose flag this is
+        load["request_distribution"] = load["request_distribution"] or "constant"
+    override_load(document, ("load",), **load)
+    for name in BenchFlags.model_fields:
+        if flags.get(name) is not None:
+            document.override((name,), flags[name], _flag(name))
+    return document.check(BenchFlags)
+
+
+def _flag(name: str) -> str:
+    return "-i" if name == "transport" else "--" + name.replace("_", "-")

@@ -1,0 +1,93 @@
+"""Runs the sweep that `autotune bench` was asked for, and shows it."""
+
+import os
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from autotune.cli.bench_flags import BenchFlags, check_flags
+from autotune.cli.output import open_console, print_json
+from autotune.errors import BadInput
+from autotune.files.study_file import LoadSpec
+from autotune.load.run import LoadResult, run_load
+from autotune.load.sweep import Sweep
+from autotune.load.traffic import fetch_signature, prepare
+from autotune.report.bench import as_csv, level_name, print_levels
+from autotune.report.terminal import facts, say
+from autotune.units import format_duration, format_number
+
+_METADATA_S = 10.0
+
+
+def run_bench(given: dict[str, Any]) -> None:
+    flags = check_flags(given)
+    target, address = flags.endpoint()
+    levels, steadiness = flags.levels(), flags.steadiness()
+    if flags.csv:
+        _check_writable(flags.csv, flags.force)
+    signature = fetch_signature(target, address, min(flags.timeout, _METADATA_S))
+    traffic = prepare(target, flags.load, signature, flags.seed)
+
+    console, progress = open_console(stderr=given["json"]), open_console(stderr=True)
+    model = f"{target.model_name or traffic.protocol.path()} at {address}, over {target.protocol}"
+    facts(console, [("Server", model), ("Input", traffic.description), ("Load", _plan(levels))])
+    run = partial(
+        run_load,
+        traffic,
+        address,
+        cpus=flags.client_cpus,
+        seed=flags.seed,
+        counters=partial(traffic.protocol.statistics, address),
+        steadiness=steadiness,
+        timeout=flags.timeout,
+        processes=flags.client_processes,
+    )
+    sweep = Sweep(traffic, address, run, steadiness, flags.latency_threshold, flags.timeout)
+    results: list[LoadResult] = []
+    try:
+        for result in sweep.results(levels):
+            result.replies.clear()
+            results.append(result)
+            if len(levels) > 1:
+                level = result.measurement
+                served = format_number(level.requests_per_s)
+                say(progress, f"At {level_name(level)}: served {served} requests/s", "dim")
+    finally:
+        # The levels that ended are worth having, whatever stopped the next one.
+        if results:
+            console.print()
+            print_levels(console, [result.measurement for result in results])
+            _write(results, flags, given["json"])
+    if sweep.failure:
+        raise sweep.failure
+
+
+def _write(results: list[LoadResult], flags: BenchFlags, as_json: bool) -> None:
+    if as_json:
+        print_json({"levels": [asdict(result.measurement) for result in results]})
+    if flags.csv and any(result.measurement.requests for result in results):
+        with flags.csv.open("w" if flags.force else "x") as file:
+            file.write(as_csv(results, flags.verbose_csv))
+
+
+def _check_writable(path: Path, force: bool) -> None:
+    """Before the load, so that no measurement is lost for want of a place to put it."""
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder.", "Give -f the name of a file.")
+    if os.path.lexists(path) and not force:
+        raise BadInput(f"{path} exists.", "Choose another name, or replace it with --force.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise BadInput(f"Cannot write {path}.", "Check that its folder exists and is writable.")
+
+
+def _plan(levels: list[LoadSpec]) -> str:
+    first, last = levels[0], levels[-1]
+    ends = dict.fromkeys(f"{each.request_rate or each.concurrency:,.10g}" for each in (first, last))
+    span = " to ".join(ends)
+    if first.request_rate:
+        loop = f"open loop, {span} requests/s, {first.request_distribution}"
+    else:
+        loop = f"closed loop, concurrency {span}"
+    time = f"for {format_duration(first.duration)}" if first.duration else "until steady"
+    return f"{loop}, {time}"

@@ -1,0 +1,120 @@
+"""A run of load levels against one server, as perf_analyzer's ranges describe them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from autotune import units
+from autotune.errors import AutotuneError, BadInput, RunFailed
+from autotune.files.study_file import MOST_CONCURRENCY, MOST_RATE, LoadSpec
+from autotune.load.run import LoadResult
+from autotune.load.steady import Steadiness
+from autotune.load.traffic import Traffic, refusal, try_request
+from autotune.measurement import Measurement
+
+_MOST_LEVELS = 1000
+# Statuses that blame the request, so that more of the same would show nothing new.
+_INPUT_FAULTS = (
+    *("INVALID_ARGUMENT", "FAILED_PRECONDITION", "UNIMPLEMENTED"),
+    *(f"HTTP {status}" for status in (400, 401, 403, 404, 405, 413, 415, 422)),
+)
+
+
+def levels_of(load: LoadSpec, field: str, text: str, has_limit: bool) -> list[LoadSpec]:
+    """`text` is START[:END[:STEP]]. An END of 0 means until the latency limit."""
+    flag = f"--{field.replace('_', '-')}-range"
+    whole = field == "concurrency"
+    least, most = (1, MOST_CONCURRENCY) if whole else (0.01, MOST_RATE)
+    parse = units.parse_int if whole else units.parse_number
+    try:
+        start, *rest = (Decimal(str(parse(part))) for part in text.split(":"))
+        if len(rest) > 2:
+            raise ValueError("too many colons")
+        end, step = rest[0] if rest else start, rest[1] if len(rest) == 2 else Decimal(1)
+        if end == 0 and start > 0 and step > 0:
+            if not has_limit:
+                raise ValueError("an end of 0 needs a latency limit, -l")
+            end = max(start, min(start + (_MOST_LEVELS - 1) * step, Decimal(most)))
+        if not (least <= float(start) <= float(end) <= most and step > 0):
+            raise ValueError(f"{text} does not rise within {least} to {most:,}")
+        if end - start >= _MOST_LEVELS * step:
+            raise ValueError(f"{text} has over {_MOST_LEVELS:,} levels")
+    except ValueError as error:
+        raise BadInput(f"{flag}: {error}.", "Write it as START:END:STEP, like 2:16:2.") from None
+    values = (start + step * n for n in range(int((end - start) / step) + 1))
+    return [load.model_copy(update={field: int(v) if whole else float(v)}) for v in values]
+
+
+@dataclass
+class Sweep:
+    traffic: Traffic
+    address: str
+    run: Callable[[LoadSpec], LoadResult]
+    steadiness: Steadiness
+    latency_limit: float | None
+    timeout: float
+    failure: AutotuneError | None = None  # why it ended early; the levels so far still hold
+
+    def results(self, levels: Sequence[LoadSpec]) -> Iterator[LoadResult]:
+        fault = try_request(self.traffic, self.address, self.timeout)
+        if fault and fault[0] in _INPUT_FAULTS:
+            self.failure = refusal(self.traffic, fault)
+            yield _refused(levels[0], *fault)
+            return
+        for level in levels:
+            result = self.run(level)
+            notes = list(_cache_notes(result))
+            too_slow = self._too_slow(result)
+            if too_slow:
+                notes.append(f"{too_slow}, so no higher level was tried.")
+            warnings = (*result.measurement.warnings, *notes)
+            self.failure = self._failure(result)
+            yield replace(result, measurement=replace(result.measurement, warnings=warnings))
+            if self.failure or too_slow:
+                return
+
+    def _too_slow(self, result: LoadResult) -> str | None:
+        if not self.latency_limit or not result.latencies.count:
+            return None
+        if self.steadiness.latency(result.latencies) <= self.latency_limit:
+            return None
+        which = f"p{self.steadiness.percentile:g}" if self.steadiness.percentile else "mean"
+        limit = units.format_duration(self.latency_limit)
+        return f"The {which} latency is above the limit of {limit}"
+
+    def _failure(self, result: LoadResult) -> AutotuneError | None:
+        if result.lost:
+            return RunFailed(result.lost, f"Look at the log of the server at {self.address}.")
+        if result.measurement.requests or result.measurement.requests_per_s:
+            return None
+        errors = list(result.measurement.error_messages.items())
+        cause = ": ".join(filter(None, errors[0])).rstrip(".") if errors else "none was due"
+        return RunFailed(
+            f"No request succeeded ({cause}).",
+            "Look at the server's log, and give requests that it takes with --input-data.",
+        )
+
+
+def _cache_notes(result: LoadResult) -> Iterator[str]:
+    if hits := result.counters.get("cache_hit"):
+        share = min(1, hits / max(1, result.counters["success"]))
+        yield (
+            f"The server's response cache answered {share:.0%} of the requests, as the inputs "
+            "repeat. Turn it off to measure the model."
+        )
+
+
+def _refused(load: LoadSpec, kind: str, words: str) -> LoadResult:
+    measurement = Measurement(
+        seconds=0,
+        requests=0,
+        requests_per_s=0,
+        inferences_per_s=0,
+        latency_ms=None,
+        errors=1,
+        errors_by_kind={kind: 1},
+        error_messages={kind: words},
+        concurrency=load.concurrency,
+        request_rate=load.request_rate,
+    )
+    return LoadResult(measurement, {}, {}, gave_up=False, lost=None)

@@ -1,0 +1,81 @@
+"""A load test's levels, as a table and in perf_analyzer's CSV columns."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+
+from rich.console import Console
+
+from autotune.load.protocols.kserve import STAGES
+from autotune.load.run import LoadResult
+from autotune.measurement import Measurement
+from autotune.report.terminal import say, table
+from autotune.units import format_number
+
+_PERCENTILES = (50, 90, 95, 99)
+_MOST_KINDS = 8
+
+
+def level_name(level: Measurement) -> str:
+    if level.request_rate:
+        return f"{level.request_rate:,.10g} requests/s"
+    return f"concurrency {level.concurrency}"
+
+
+def print_levels(console: Console, levels: Sequence[Measurement]) -> None:
+    first = ">Rate" if levels[0].request_rate else ">Clients"
+    figures = (">Requests/s", ">Inferences/s", ">Mean", *(f">p{n}" for n in _PERCENTILES))
+    console.print(table((first, *figures, ">Errors"), map(_row, levels)))
+    say(console, "Latencies are in ms. Inferences are rows.", "dim")
+    for level in levels:
+        for note in _notes(level):
+            say(console, f"At {level_name(level)}: {note}" if len(levels) > 1 else note, "yellow")
+
+
+def _row(level: Measurement) -> list[str]:
+    latency = level.latency_ms
+    return [
+        f"{level.request_rate or level.concurrency:,.10g}",
+        format_number(level.requests_per_s),
+        format_number(level.inferences_per_s),
+        *(map(format_number, astuple(latency)) if latency else ["-"] * 5),
+        f"{level.errors:,}",
+    ]
+
+
+def _notes(level: Measurement) -> Iterator[str]:
+    for kind, count in list(level.errors_by_kind.items())[:_MOST_KINDS]:
+        said = ": ".join(filter(None, (kind, level.error_messages.get(kind))))
+        yield f"{count:,} of {level.requests + level.errors:,} failed with {said}"
+    yield from level.warnings
+
+
+def as_csv(results: Sequence[LoadResult], verbose: bool) -> str:
+    """Times are whole microseconds. A level where nothing succeeded has no row."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(
+        [
+            "Request Rate" if results[0].measurement.request_rate else "Concurrency",
+            *("Inferences/Second", "Client Send", "Network+Server Send/Recv", "Server Queue"),
+            *("Server Compute Input", "Server Compute Infer", "Server Compute Output"),
+            "Client Recv",
+            *(f"p{n} latency" for n in _PERCENTILES),
+            *(["Avg latency"] if verbose else []),
+        ]
+    )
+    for result in results:
+        level, served = result.measurement, result.counters.get("success")
+        if level.latency_ms is None:
+            continue
+        mean, *percentiles = (round(1000 * ms) for ms in astuple(level.latency_ms))
+        stages = [
+            round(result.counters[f"{stage}_ns"] / served / 1000) if served else 0
+            for stage in STAGES
+        ]
+        # Requests are encoded before the clock starts and decoded after it stops: the two zeros.
+        times = [0, max(0, mean - sum(stages)), *stages, 0, *percentiles]
+        load = f"{level.request_rate or level.concurrency:.10g}"
+        writer.writerow([load, round(level.inferences_per_s, 2), *times, *[mean] * verbose])
+    return text.getvalue()
