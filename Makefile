@@ -16,7 +16,7 @@ $(INSTALLED): pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/autotune study --server tfserving
 
-test: $(INSTALLED)
+test: $(INSTALLED) triton
 	$(BIN)/pytest
 
 lint: $(INSTALLED)
@@ -31,3 +31,15 @@ test-kernels: $(INSTALLED)
 
 soak: $(INSTALLED)
 	$(BIN)/pytest -m release tests/host/test_soak.py -s
+
+.PHONY: triton bench bench-load
+
+# Real Triton for the tests, from NVIDIA's wheel, in a cached environment of its own.
+triton: $(INSTALLED)
+	$(BIN)/python -m tests.triton_wheel
+
+bench: bench-load
+
+bench-load: $(INSTALLED)
+	$(BIN)/python -m tests.triton_wheel perf_analyzer
+	$(BIN)/python -m tests.benchmarks.load
