@@ -154,4 +154,4 @@ def _show_restart(console: "Console", outcome: "Outcome") -> None:
     from autotune.report.terminal import say
 
     if names := _restarts(outcome):
-        say(console, f"Restart the server for {' and '.join(names)} to take full effect.")
+        say(console, f"Restart the server for {', '.join(names)} to take full effect.")

@@ -194,8 +194,8 @@ def owning(host: Host, who: str, writes_knobs: bool, measures: bool = True) -> I
             owner._keep_guard()
         owner.problems = problems + tuned_problems(host)
         if applied and measures:
-            cause = f"The profile {applied.profile} is applied, so its values are the baseline."
-            owner.problems.append(Problem(cause, "The host returns to them after each trial."))
+            cause = f"The profile {applied.profile} is applied, and the host will return to it."
+            owner.problems.append(Problem(cause, "A study takes its values as the baseline."))
         yield owner
 
 
@@ -205,7 +205,8 @@ def _new_journal(host: Host, who: str) -> Iterator[Journal]:
     draft = path.with_suffix(".new")
     with ExitStack() as stack:
         try:
-            private_folder(host.state_dir, JOURNAL)
+            if os.geteuid() == 0:  # the folder itself, even if it is sticky
+                private_folder(host.state_dir, JOURNAL)
             private_folder(path.parent, JOURNAL)
             journal = Journal(path, os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
             stack.callback(os.close, journal.handle)

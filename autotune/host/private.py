@@ -10,19 +10,20 @@ from autotune.errors import BadInput
 
 def open_to_others(path: Path) -> Path | None:
     """The part of `path` through which another user could change or replace it, if any."""
+    if os.geteuid() != 0:
+        # Where ordinary users keep their files is their choice. They only act on no one else's.
+        return path if path.exists() and path.stat().st_uid not in (0, os.geteuid()) else None
     for whole in (Path(os.path.abspath(path)), Path(os.path.realpath(path))):
         for part in (whole, *whole.parents):
             if not os.path.lexists(part):
                 continue
             status = part.lstat()
-            # An ordinary user's group is commonly theirs alone, with a umask to match.
-            strangers = status.st_gid != os.getegid() and os.geteuid() == 0
-            writable = status.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if strangers else 0))
+            writable = status.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if status.st_gid else 0))
             # In a sticky folder such as /tmp, others cannot replace what is ours.
             sticky = part != whole and status.st_mode & stat.S_ISVTX
             if writable and not sticky and not stat.S_ISLNK(status.st_mode):
                 return part
-            if status.st_uid not in (0, os.geteuid()):
+            if status.st_uid != 0:
                 return part
     return None
 

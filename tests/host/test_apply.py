@@ -17,6 +17,7 @@ from tests.host.trees import (
     MIN_FREE,
     NR_MIGRATE,
     THP,
+    as_root,
     host_at,
     kernel_files,
     put,
@@ -219,6 +220,7 @@ def test_persist_stays_inside_the_tree_and_revert_removes_it(apply, host_root, m
     assert not Path("called").exists()
 
 
+@as_root
 def test_the_boot_profile_is_kept_from_other_users(apply, host_root):
     (host_root / BOOT_PROFILE).parent.mkdir(parents=True)
     (host_root / BOOT_PROFILE).parent.chmod(0o777)

@@ -18,6 +18,7 @@ from tests.host.trees import (
     BOOT_ID,
     NR_MIGRATE,
     alive,
+    as_root,
     host_at,
     kernel_files,
     put,
@@ -112,6 +113,7 @@ def test_a_journal_from_before_a_reboot_is_dropped(trial, host_root, tmp_path):
     assert not list(tmp_path.glob("state/*/*"))
 
 
+@as_root
 def test_a_journal_that_others_can_write_is_not_replayed(trial, tmp_path):
     kill_both(trial)
     next(tmp_path.glob("state/*/*.jsonl")).chmod(0o666)

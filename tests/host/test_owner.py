@@ -12,6 +12,7 @@ from tests.host.trees import (
     NR_MIGRATE,
     THP,
     add_governors,
+    as_root,
     host_at,
     kernel_files,
     put,
@@ -110,6 +111,7 @@ def test_a_second_comer_is_told_who_holds_the_lock(owner, host_root, tmp_path):
         pass
 
 
+@as_root
 def test_a_state_folder_that_others_can_write_is_refused(host_root, tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "state").chmod(0o1777)

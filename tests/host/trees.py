@@ -1,6 +1,9 @@
 """Hosts of plain files, and the files of theirs that tests look at."""
 
+import os
 import time
+
+import pytest
 
 from autotune.host.processes import status_of
 from autotune.host.root import open_host
@@ -11,6 +14,8 @@ COST = "sys/kernel/debug/sched/migration_cost_ns"
 NR_MIGRATE = "sys/kernel/debug/sched/nr_migrate"
 MIN_FREE = "proc/sys/vm/min_free_kbytes"
 BOOT_ID = "proc/sys/kernel/random/boot_id"
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="a rule that holds for root")
 
 
 def host_at(root):
