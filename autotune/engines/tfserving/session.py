@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from collections.abc import Sequence
 from ctypes import c_char_p, c_int, c_int64, c_void_p
 from dataclasses import asdict
@@ -40,7 +41,12 @@ class Session:
         results = (c_void_p * len(fetches))()
         fed = (array(Output, feeds), array(c_void_p, values), len(feeds))
         fetched = (array(Output, fetches), results, len(fetches))
-        checked(tf.SessionRun, self._session, None, *fed, *fetched, None, 0, None)
+        try:
+            checked(tf.SessionRun, self._session, None, *fed, *fetched, None, 0, None)
+        except Failure as failure:
+            # The real server batches outside the graph, so its errors name no such node.
+            message = re.sub(r"\s*\[\[[^\n]*batched_\w+_call[^\n]*\]\]", "", failure.message)
+            raise Failure(message, failure.code) from None
         return list(results)
 
     def batched(self, feeds: list[str], fetches: list[str], batching: Batching) -> list[Output]:
