@@ -8,6 +8,10 @@ import typer
 from autotune.cli.apply import apply, revert, status
 from autotune.cli.bench import bench
 from autotune.cli.doctor import doctor
+from autotune.cli.export import export
+from autotune.cli.results import compare, report, trials
+from autotune.cli.run import run
+from autotune.cli.study import study, verify
 from autotune.errors import AutotuneError
 
 app = typer.Typer(
@@ -21,10 +25,17 @@ app = typer.Typer(
 # Each command's function, with the example that ends its help.
 COMMANDS = [
     (doctor, "doctor --server tfserving --model /models/ranker"),
+    (study, "study --server tfserving --model /models/ranker --concurrency 32 -b 64"),
+    (trials, "trials --all"),
+    (compare, "compare baseline best"),
+    (report, "report ranker"),
+    (export, "export -o ranker.yaml"),
+    (verify, "verify ranker.yaml --time-budget 10m"),
     (bench, "bench -u localhost:8000 -m ranker --concurrency-range 1:16:5"),
     (apply, "apply ranker.yaml --dry-run"),
     (status, "status --json"),
     (revert, "revert"),
+    (run, "run ranker.yaml --port 8500"),
 ]
 for command, example in COMMANDS:
     app.command(epilog=f"\b\nExample:\n  autotune {example}")(command)

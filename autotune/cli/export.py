@@ -1,0 +1,65 @@
+"""`export`: a study's result or a profile, in the form that a host's tools take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from autotune.cli import options as o
+from autotune.cli.sources import is_profile
+from autotune.errors import BadInput
+
+
+def export(
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="PATH", help="A profile's file, or a folder.")
+    ],
+    source: Annotated[
+        str | None, Argument(metavar="[STUDY|PROFILE]", help="Default: the latest study.")
+    ] = None,
+    format: Annotated[
+        str, Option(metavar="NAME", help="profile, or into a folder: server, systemd or tuned.")
+    ] = "profile",
+    trial: Annotated[
+        int | None, Option(metavar="N", help="That trial's settings, not the verdict's.")
+    ] = None,
+    force: o.Force = False,
+    json: o.Json = False,
+    results_dir: o.ResultsDir = o.RESULTS,
+    host_root: o.HostRoot = None,
+    state_dir: o.StateDir = None,
+) -> None:
+    """Write a study's best settings as a profile, or for systemd, TuneD or the server."""
+    import shlex
+
+    from autotune.cli.output import open_console, print_json
+    from autotune.deploy.export import export as write
+    from autotune.deploy.profiles import load_profile
+    from autotune.host.root import open_host
+    from autotune.report.terminal import say
+    from autotune.study.stored import open_study
+
+    notes = []
+    if source and is_profile(source, results_dir):
+        if trial is not None:
+            raise BadInput(f"--trial: {source} is a profile, which has no trials.", "Name a study.")
+        profile = load_profile(source)
+    else:
+        study = open_study(results_dir, source)
+        profile = study.profile(trial)
+        if trial is None and not (study.verdict and study.verdict.recommends):
+            what = "showed no gain, so these are its baseline's settings"
+            what = what if study.verdict else "has not finished, so this is its best reading so far"
+            notes.append(f"The study {study.name} {what}.")
+    done = write(profile, format.lower(), output, open_host(host_root, state_dir), force)
+    notes += done.notes
+    console = open_console(stderr=json)
+    for path in done.files:
+        say(console, f"Wrote {path}")
+    for note in notes:
+        say(console, note)
+    if format.lower() == "profile":
+        command = shlex.join(["autotune", "apply", str(output), "--dry-run"])
+        console.print(f"Next: {command}", style="bold", soft_wrap=True)
+    if json:
+        print_json({"format": format.lower(), "files": list(map(str, done.files)), "notes": notes})

@@ -1,0 +1,47 @@
+"""A study's flags, written over its file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from autotune.cli.load_flags import override_load
+from autotune.errors import BadInput
+from autotune.files.document import Document
+from autotune.files.study_file import LoadSpec, ServerSpec, StudySpec
+
+_SERVER_KEYS = {name: name for name in ServerSpec.model_fields} | {
+    "server": "kind",
+    "server_binary": "binary",
+}
+
+
+def override(document: Document, flags: Mapping[str, Any]) -> None:
+    """`flags` are a command's arguments, which are named as the study file's keys."""
+    given = {name: value for name, value in flags.items() if value not in (None, False, [])}
+    _drop_displaced(document, "load", given, concurrency="request_rate", request_rate="concurrency")
+    _drop_displaced(document, "server", given, embedded="binary", server_binary="embedded")
+    _drop_displaced(document, "server", given, model="model_version")
+    load = {name: given.pop(name, None) for name in LoadSpec.model_fields}
+    override_load(document, ("load",), **load)
+    for limit in (part for flag in given.pop("slo", ()) for part in flag.split(",")):
+        percentile, equals, time = limit.partition("=")
+        if not equals:
+            raise BadInput(f"--slo: cannot read {limit!r}.", "Write it like p99=20ms.")
+        document.override(("slo", percentile.strip().lower()), time, "--slo")
+    for name, value in given.items():
+        flag = "--" + name.replace("_", "-")
+        if value == "" and (name in _SERVER_KEYS or name in StudySpec.model_fields):
+            raise BadInput(f"{flag} is empty.", "Give it a value, or leave it out.")
+        if name in _SERVER_KEYS:
+            document.override(("server", _SERVER_KEYS[name]), value, flag)
+        elif name in StudySpec.model_fields:
+            document.override((name,), value, flag)
+
+
+def _drop_displaced(
+    document: Document, section: str, given: Mapping[str, Any], **displaces: str
+) -> None:
+    """A flag also beats the key of the file that would contradict it."""
+    written = document.data.get(section)
+    for flag, key in displaces.items():
+        if flag in given and isinstance(written, dict):
+            written.pop(key, None)

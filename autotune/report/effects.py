@@ -1,0 +1,107 @@
+"""The guide's table for this host, and the frontier of throughput against p99."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+
+from autotune.knobs import changes_from, spell
+from autotune.report.terminal import say, table
+from autotune.report.wording import UNSET, assignments, metric_cells, signed
+from autotune.stats import percent
+from autotune.study.effects import RISK, Effect, KnobEffects
+from autotune.study.runs import TRIAL_ROLES, Run
+from autotune.study.stored import StoredStudy
+
+
+def _importance(row: KnobEffects, rows: Sequence[KnobEffects]) -> float | None:
+    return 100 * row.span / sum(each.span for each in rows) if row.clear else None
+
+
+def _effect_json(effect: Effect | None) -> dict[str, Any] | None:
+    if effect is None:
+        return None
+    low, high = map(percent, effect.estimate.interval(RISK))
+    return {
+        "value": effect.value,
+        "percent": percent(effect.estimate.value),
+        "low": low,
+        "high": high,
+    }
+
+
+def effects_json(study: StoredStudy, rows: Sequence[KnobEffects]) -> list[dict[str, Any]]:
+    return [
+        {
+            "knob": row.knob.name,
+            "values": study.plan.space.values[row.knob.name],
+            "default": row.default,
+            "importance_percent": _importance(row, rows),
+            "within_noise": not row.clear if row.source else None,
+            "source": row.source,
+            "best": _effect_json(row.best),
+            "worst": _effect_json(row.worst),
+        }
+        for row in rows
+    ]
+
+
+def _effect_cell(effect: Effect | None, row: KnobEffects) -> str:
+    if not (figures := _effect_json(effect)):
+        return UNSET
+    value = spell(figures["value"])
+    if figures["value"] == row.default:
+        return f"{value}\n(default)"
+    span = f"{signed(figures['low'])}..{signed(figures['high'])}".replace("%", "")
+    return f"{value} {signed(figures['percent'])}\n{span}"
+
+
+def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
+    def cells(row: KnobEffects) -> list[str]:
+        share = _importance(row, rows)
+        unclear = "within\nnoise" if row.source else "not\nmeasured"
+        return [
+            f"{row.knob.name}{' *' * (row.source == 'model')}\n  {row.knob.search}",
+            spell(row.default),
+            unclear if share is None else f"{share:.1f}%",
+            _effect_cell(row.best, row),
+            _effect_cell(row.worst, row),
+        ]
+
+    headers = ["Knob and range", ">Default", ">Importance", ">Best", ">Worst"]
+    console.print(table(headers, map(cells, rows)))
+    console.print()
+    legend = "Best and worst: that knob alone against its default, and the 95% interval."
+    if any(row.source == "model" for row in rows):
+        legend += "\n* from a model of the runs; the others were measured in a balanced design."
+    if any(row.source is None for row in rows):
+        legend += "\nNot measured: too few runs to separate it. Give a longer --time-budget."
+    say(console, legend, "dim")
+
+
+def frontier(runs: Sequence[Run]) -> list[Run]:
+    """The trials that no other beats in both throughput and p99, lowest p99 first."""
+    points = [
+        (run.metrics.latency_ms.p99, run.metrics.inferences_per_s, run)
+        for run in runs
+        if run.ok and run.role in TRIAL_ROLES and run.metrics and run.metrics.latency_ms
+    ]
+    edge, most = [], 0.0
+    for _, throughput, run in sorted(points, key=lambda point: (point[0], -point[1])):
+        if throughput > most:
+            edge.append(run)
+            most = throughput
+    return edge
+
+
+def show_frontier(console: Console, study: StoredStudy, edge: Sequence[Run]) -> None:
+    def row(run: Run) -> list[str]:
+        cells = metric_cells(run.metrics)
+        changes = assignments(changes_from(study.plan.space.baseline, run.settings))
+        return [str(run.number), cells["Inferences/s"], cells["p99 ms"], changes or "baseline"]
+
+    say(console, "Frontier of throughput and p99 (single readings, unconfirmed)", "bold")
+    result = table([">#", ">Inferences/s", ">p99 ms", "Changes"], map(row, edge))
+    for column in result.columns[:-1]:
+        column.no_wrap = True
+    console.print(result)

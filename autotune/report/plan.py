@@ -1,0 +1,78 @@
+"""The plan, shown before anything is started."""
+
+from typing import Any
+
+from rich.console import Console
+
+from autotune.errors import Problem
+from autotune.knobs import changes_from
+from autotune.report.terminal import facts, say, table
+from autotune.report.wording import counted, limits_text, load_text, shown
+from autotune.study.plan import Plan
+from autotune.units import format_duration
+
+
+def conditions_of(plan: Plan) -> list[tuple[str, str]]:
+    """What a result holds for."""
+    spec = plan.spec
+    rows = [("Engine", plan.engine.description)]
+    if spec.server.model:
+        version, signature = spec.server.model_version, spec.server.signature
+        rows.append(("Model", f"{spec.server.model}, version {version}, {signature}"))
+    rows.append(("Load", load_text(spec, plan.default_load)))
+    rows.append(("CPUs", f"server pool {spec.server_cpus}, client {spec.client_cpus}"))
+    return rows
+
+
+def show_plan(console: Console, name: str, plan: Plan) -> None:
+    spec, space, objective = plan.spec, plan.space, plan.objective
+    budget = f"at most {format_duration(plan.budget.seconds)}"
+    if plan.budget.trials:
+        budget = f"{counted(plan.budget.trials, 'trial')}, then the confirmation; {budget}"
+    start = f"{format_duration(spec.start_timeout or 0)} for a server to start"
+    facts(
+        console,
+        [
+            ("Verify", plan.verifies) if plan.verifies else ("Study", name),
+            *conditions_of(plan),
+            ("Goal", f"{objective.name} ({objective.unit}), with {limits_text(spec)}"),
+            ("Budget", f"{budget}; {start}; seed {spec.seed}"),
+        ],
+    )
+    pinned = changes_from(space.baseline, space.origin)
+    rows = [
+        (knob.name, shown(space.baseline.get(knob.name)), str(knob.search))
+        for knob in space.knobs
+        if knob in space.varied or knob.name in pinned
+    ]
+    console.print()
+    if rows:
+        console.print(table(["Knob", "Baseline", "Profile" if plan.verifies else "Search"], rows))
+    else:
+        say(console, "No knob here can take another value than the baseline's.")
+    alike: dict[Problem, list[str]] = {}
+    for knob, problem in plan.untunable.items():
+        alike.setdefault(problem, []).append(knob)
+    lines = [f"Not tuned: {', '.join(names)}: {p.cause}. {p.remedy}" for p, names in alike.items()]
+    lines += [f"{problem.cause} {problem.remedy}" for problem in plan.problems]
+    if lines:
+        console.print()
+    for line in lines:
+        say(console, line.strip(), "yellow")
+    console.print()
+
+
+def plan_json(name: str, plan: Plan) -> dict[str, Any]:
+    spec = plan.spec.plain()
+    return {
+        "study": name,
+        "engine": plan.engine.name,
+        "objective": {"name": plan.objective.name, "unit": plan.objective.unit},
+        **{key: spec.get(key) for key in ("server", "load", "server_cpus", "client_cpus", "seed")},
+        "trials": plan.budget.trials,
+        "time_budget_s": plan.budget.seconds,
+        "baseline": plan.space.baseline,
+        "space": {knob.name: plan.space.values[knob.name] for knob in plan.space.varied},
+        "not_tuned": {knob: vars(problem) for knob, problem in plan.untunable.items()},
+        "warnings": [f"{problem.cause} {problem.remedy}".strip() for problem in plan.problems],
+    }

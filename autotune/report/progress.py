@@ -1,0 +1,90 @@
+"""A study as it runs: a line for each run, and in a terminal a live line under them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from autotune.knobs import changes_from
+from autotune.report.plan import show_plan
+from autotune.report.terminal import printable, say
+from autotune.report.wording import assignments, counted, signed
+from autotune.stats import percent
+from autotune.study.budget import start_seconds
+from autotune.study.lab import Lab
+from autotune.study.plan import Plan
+from autotune.study.runs import TRIAL_ROLES, Run
+from autotune.units import format_duration, format_number
+
+_DOING = {
+    "baseline": "Measuring the baseline",
+    "search": "Searching",
+    "retest": "Re-testing the leaders",
+    "prune": "Testing each change",
+    "screen": "Measuring small knobs",
+    "confirm": "Confirming",
+}
+
+
+class Progress:
+    def __init__(self, console: Console, live: Live | None) -> None:
+        self._console, self._live = console, live
+        self._unit = ""
+        self.begun = False
+
+    def say(self, text: str) -> None:
+        say(self._console, text)
+
+    def planned(self, name: str, plan: Plan, finished_runs: int) -> None:
+        self._unit = plan.objective.unit
+        show_plan(self._console, name, plan)
+        if finished_runs:
+            self.say(f"Resuming after {counted(finished_runs, 'finished run')}.")
+
+    def changed(self, lab: Lab, run: Run) -> None:
+        self.begun = True
+        if run.state != "running":
+            self._show_run(lab, run)
+        elif self._live:
+            line = Text(f"{_DOING[run.role]}: {_standing(lab)}", "bold", no_wrap=True)
+            self._live.update(line, refresh=True)
+
+    def _show_run(self, lab: Lab, run: Run) -> None:
+        score = f"{format_number(run.score)} {self._unit}" if run.score else "-"
+        head = f"{run.number:>3} {run.role:8} {score:>{len(self._unit) + 8}}  "
+        settings = assignments(changes_from(lab.space.baseline, run.settings)) or "baseline"
+        outcome = "" if run.ok else f"{run.state.replace('_', ' ')}: {run.reason}"
+        if not self._live:
+            self.say(head + " | ".join(filter(None, (settings, outcome, _standing(lab)))))
+            return
+        line = Text(printable(head + settings), "" if run.ok else "dim")
+        self._console.print(line, no_wrap=True, overflow="ellipsis")
+        if run.state in ("infeasible", "voided"):
+            say(self._console, f"    {outcome}", "yellow")
+
+
+def _standing(lab: Lab) -> str:
+    left = lab.budget.seconds - lab.spent()
+    if lab.budget.starts and len(lab.runs) > 1:
+        left = min(left, lab.starts_left() * start_seconds(lab.runs))
+    time_left = f"at most {format_duration(max(round(left), 0))} left"
+    good = [run for run in lab.runs if run.ok and run.role in TRIAL_ROLES]
+    if not good:
+        return time_left
+    best = max(good, key=lambda run: run.merit(lab.sign))
+    text = f"best so far {format_number(best.score or 0)}"
+    if good[0].role == "baseline" and best is not good[0]:
+        text += f" ({signed(percent(best.merit(lab.sign) - good[0].merit(lab.sign)))})"
+    return f"{text}, {time_left}"
+
+
+@contextmanager
+def watching(console: Console) -> Iterator[Progress]:
+    if not console.is_terminal:
+        yield Progress(console, None)
+        return
+    # Redrawn between runs only, so that drawing never competes with a measurement.
+    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        yield Progress(console, live)

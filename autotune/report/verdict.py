@@ -1,0 +1,139 @@
+"""The verdict, for people and as JSON."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from autotune.knobs import Settings, Value, changes_from
+from autotune.report.plan import conditions_of
+from autotune.report.terminal import facts, say, table
+from autotune.report.wording import (
+    assignments,
+    counted,
+    gain_text,
+    limits_text,
+    metric_cells,
+    shown,
+)
+from autotune.study.metrics import combined
+from autotune.study.runs import Run
+from autotune.study.stored import StoredStudy
+from autotune.study.verdict import Verdict
+
+
+def command_on(study: StoredStudy, words: str, *more: str) -> str:
+    """A command about this study, ready to paste."""
+    results = study.folder.parent
+    where = [] if results == Path("results") else ["--results-dir", str(results)]
+    return shlex.join(["autotune", *words.split(), study.name, *where, *more])
+
+
+def _changes(baseline: Settings, best: Settings) -> dict[str, Value | None]:
+    """A knob that no longer applies is changed to nothing."""
+    return {**changes_from(baseline, best), **{name: None for name in baseline if name not in best}}
+
+
+def _side(settings: dict[str, Any], runs: list[Run]) -> dict[str, Any]:
+    metrics = combined(runs)
+    return {"settings": settings, "metrics": metrics and asdict(metrics)}
+
+
+def verdict_json(study: StoredStudy) -> dict[str, Any]:
+    """All that needs a verdict is null while the study has none."""
+    plan, verdict, baseline = study.plan, study.verdict, study.plan.space.baseline
+    changes = _changes(baseline, verdict.best) if verdict else {}
+    miss = verdict and verdict.nearest_miss
+    return {
+        "study": study.name,
+        "engine": plan.engine.name,
+        "objective": {"name": plan.objective.name, "unit": plan.objective.unit},
+        "verdict": verdict and verdict.kind,
+        "gain": verdict and verdict.gain and verdict.gain.model_dump(),
+        "smallest_detectable_percent": verdict and verdict.smallest_detectable_percent,
+        "baseline": _side(baseline, verdict.baseline_runs if verdict else study.runs_of(baseline)),
+        "best": verdict and _side({**baseline, **changes}, verdict.best_runs),
+        "changes": changes,
+        "profile": study.profile_path and str(study.profile_path),
+        "server_starts": len(study.runs),
+        "pairs": verdict and verdict.pairs,
+        "nearest_miss": miss
+        and {"number": miss.number, "reason": miss.reason, **_side(miss.settings, [miss])},
+        "load": plan.spec.load.plain(),
+        "default_load": plan.default_load,
+        "server_cpus": plan.spec.server_cpus,
+        "client_cpus": plan.spec.client_cpus,
+        "notes": study.notes(),
+    }
+
+
+def _headline(study: StoredStudy, verdict: Verdict) -> tuple[str, str]:
+    objective, gain = study.plan.objective.name, verdict.gain and gain_text(verdict.gain)
+    if verdict.kind == "gain":
+        return f"Confirmed gain in {objective}: {gain}", "bold green"
+    if verdict.kind == "meets_limits":
+        return "Meets the limits, which the baseline does not.", "bold green"
+    if verdict.kind == "infeasible":
+        return f"Nothing meets the limits ({limits_text(study.plan.spec)}).", "bold red"
+    if verdict.kind == "worse":
+        return f"The profile is worse than its baseline{f': {gain}' if gain else '.'}", "bold red"
+    return "No gain shown. Keep the baseline.", "bold yellow"
+
+
+def show_verdict(console: Console, study: StoredStudy) -> None:
+    plan, verdict = study.plan, study.verdict
+    if verdict is None:
+        say(console, f"No verdict yet, after {counted(len(study.runs), 'start')}.", "bold yellow")
+        facts(console, conditions_of(plan))
+        return
+    say(console, *_headline(study, verdict))
+    rows = []
+    if verdict.gain and verdict.kind in ("no_gain_shown", "meets_limits"):
+        rows.append(("Candidate", f"{plan.objective.name} {gain_text(verdict.gain)}"))
+    if verdict.kind == "meets_limits":
+        rows.append(
+            ("Baseline", next(str(run.reason) for run in verdict.baseline_runs if not run.ok))
+        )
+    if miss := verdict.nearest_miss:
+        settings = assignments(changes_from(plan.space.baseline, miss.settings)) or "the baseline"
+        rows.append(("Nearest", f"trial {miss.number} ({settings}): {miss.reason}"))
+    evidence = counted(len(study.runs), "start")
+    if verdict.pairs:
+        evidence = (
+            f"{counted(verdict.pairs, 'fresh pair')} of starts, {len(study.runs)} starts in all"
+        )
+    if smallest := verdict.smallest_detectable_percent:
+        evidence += f"; could see a gain of {smallest:.1f}%"
+    facts(console, [*rows, ("Evidence", evidence), *conditions_of(plan)])
+
+    if verdict.recommends:
+        baseline = plan.space.baseline
+        changes = _changes(baseline, verdict.best)
+        before, after = (
+            metric_cells(combined(r)) for r in (verdict.baseline_runs, verdict.best_runs)
+        )
+        lines = [(name, shown(baseline.get(name)), shown(value)) for name, value in changes.items()]
+        result = table(["", ">Baseline", ">Best"], lines)
+        result.add_section()
+        for label in before:
+            result.add_row(label, before[label], after[label])
+        console.print()
+        console.print(result)
+    if notes := study.notes():
+        console.print()
+    for note in notes:
+        say(console, note, "yellow")
+
+
+def show_next_step(console: Console, study: StoredStudy) -> None:
+    if study.verdict is None and not study.plan.verifies:
+        command = command_on(study, "study --name")
+    elif study.verdict and study.verdict.recommends and not study.plan.verifies:
+        command = command_on(study, "export", "-o", "tuned.yaml")
+    else:
+        command = command_on(study, "trials", *["--all"] * bool(study.plan.verifies))
+    console.print()
+    # Never wrapped, so that it can be pasted.
+    console.print(f"Next: {command}", style="bold", soft_wrap=True)

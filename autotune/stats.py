@@ -1,0 +1,76 @@
+"""The statistics behind a verdict. Scores are compared as logarithms, so a difference is a ratio."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from scipy.special import bdtr, stdtrit
+
+# Counting whole requests can make readings agree exactly, which is not the same as no noise.
+LEAST_NOISE = 0.002
+
+
+def percent(log_ratio: float) -> float:
+    return 100 * math.expm1(log_ratio)
+
+
+def t_quantile(freedom: float, probability: float) -> float:
+    return float(stdtrit(freedom, probability))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    error: float  # the standard error
+    freedom: float
+
+    def margin(self, risk: float) -> float:
+        """The truth lies further than this, to one given side, with probability `risk`."""
+        return t_quantile(self.freedom, 1 - risk) * self.error
+
+    def interval(self, risk: float) -> tuple[float, float]:
+        margin = self.margin(risk / 2)
+        return self.value - margin, self.value + margin
+
+
+def mean_of(values: Sequence[float]) -> Estimate:
+    spread = max(stdev(values), LEAST_NOISE)
+    return Estimate(fmean(values), spread / math.sqrt(len(values)), len(values) - 1)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How far apart readings of the same settings fall."""
+
+    spread: float  # the standard deviation of one reading
+    freedom: int
+
+    def difference(self, these: Sequence[float], those: Sequence[float]) -> Estimate:
+        error = self.spread * math.sqrt(1 / len(these) + 1 / len(those))
+        return Estimate(fmean(these) - fmean(those), error, self.freedom)
+
+    def smallest_visible(self, pairs: int, risk: float) -> float:
+        """The gain that this many pairs would confirm four times in five."""
+        margins = t_quantile(pairs - 1, 1 - risk / 2) + t_quantile(pairs - 1, 0.8)
+        return margins * self.spread * math.sqrt(2 / pairs)
+
+
+def pooled_noise(groups: Iterable[Sequence[float]]) -> Noise | None:
+    """From groups of repeated readings; None if nothing was repeated."""
+    squares, freedom = 0.0, 0
+    for group in groups:
+        mean = fmean(group)
+        squares += sum((value - mean) ** 2 for value in group)
+        freedom += len(group) - 1
+    return Noise(max(math.sqrt(squares / freedom), LEAST_NOISE), freedom) if freedom else None
+
+
+def shown_rarer(bad: int, total: int, share: float, risk: float) -> bool:
+    """Whether `bad` of `total` is too few to have come from a true rate of `share` or more."""
+    return total > 0 and bool(bdtr(bad, total, share) <= risk)
+
+
+def enough_to_show(share: float, risk: float) -> int:
+    """The fewest requests for which none bad satisfies `shown_rarer`: (1 - share)^n <= risk."""
+    return math.ceil(math.log(risk) / math.log1p(-share))

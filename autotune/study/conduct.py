@@ -1,0 +1,76 @@
+"""Runs a study on this host, or what is left of it."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from autotune.errors import Problem
+from autotune.host.owner import owning
+from autotune.study import journal
+from autotune.study.lab import Lab
+from autotune.study.method import tune, verify
+from autotune.study.plan import Plan, refuse_mismatch
+from autotune.study.setup import Setup
+from autotune.study.stored import Ending, StoredStudy, read_study
+from autotune.study.trial import ANSWERS, Trials
+from autotune.study.watcher import Watcher
+
+
+def conduct(
+    setup: Setup,
+    make_plan: Callable[[list[Problem]], Plan],
+    results: Path,
+    name: str,
+    watcher: Watcher,
+    began: float,
+) -> StoredStudy:
+    """`began` is when the command did, on the monotonic clock: set-up is part of the budget."""
+    folder = journal.folder_of(results, name)
+    earlier = read_study(folder)
+    if earlier and earlier.verdict:
+        refuse_mismatch(name, earlier.plan, make_plan([]), finished=True)
+        watcher.say(f"The study {name} has finished, so its verdict stands.")
+        return _conclude(setup, folder, earlier.plan)
+
+    with owning(setup.host, f"study {name}", setup.writes_knobs) as owner:
+        plan = make_plan(owner.problems)
+        if earlier and any(run.finished for run in earlier.runs):
+            refuse_mismatch(name, earlier.plan, plan, finished=False)
+        watcher.planned(name, plan, sum(run.finished for run in earlier.runs) if earlier else 0)
+        setup.prepare_traffic(watcher)
+        with journal.writing(folder, plan.objective.sign) as store:
+            if not any(run.finished for run in store.runs):
+                (folder / ANSWERS).unlink(missing_ok=True)
+            store.keep("plan", plan)
+            lab = Lab(
+                store,
+                plan.space,
+                plan.objective.sign,
+                plan.budget,
+                plan.spec.seed or 0,
+                Trials(setup, plan, owner, folder).measure,
+                clock=lambda: time.monotonic() - began,
+            )
+            lab.on_change = partial(watcher.changed, lab)
+            if plan.verifies:
+                verify(lab, plan.space.origin)
+            else:
+                tune(lab)
+    return _conclude(setup, folder, plan)
+
+
+def _conclude(setup: Setup, folder: Path, plan: Plan) -> StoredStudy:
+    """Safe to repeat, since a study can be killed between its last run and this."""
+    study = read_study(folder)
+    assert study and study.verdict
+    if not study.store.recall("ending", Ending):
+        with journal.writing(folder, plan.objective.sign) as store:
+            caveats = setup.server.caveats(study.verdict.best)
+            store.keep("ending", Ending(time.strftime("%Y-%m-%d"), tuple(caveats)))
+        study = StoredStudy(folder, plan, store)
+    if (path := study.profile_path) and not path.exists():
+        draft = path.with_suffix(".partial")
+        draft.write_text(study.profile().text(), encoding="utf-8")
+        draft.replace(path)
+    return study

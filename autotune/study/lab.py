@@ -1,0 +1,109 @@
+"""What every phase works with: a way to run one step, exactly once, within the budget.
+
+A step that is already stored is returned as it was. A resumed study therefore walks through its
+phases from the top, and starts a server only where the stored runs end.
+"""
+
+import random
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from autotune.errors import AutotuneError, RunFailed
+from autotune.knobs import Settings
+from autotune.study.budget import Budget
+from autotune.study.runs import Outcome, Role, Run
+from autotune.study.space import Space
+from autotune.study.store import Store
+
+MOST_VOIDED = 3
+
+# The run to make, and the best score so far if the run may be stopped early for trailing it.
+Measure = Callable[[Run, float | None], Outcome]
+
+
+@dataclass
+class Lab:
+    store: Store
+    space: Space
+    sign: int  # -1 if lower scores are better
+    budget: Budget
+    seed: int
+    measure: Measure
+    clock: Callable[[], float]  # seconds since this command began
+    on_change: Callable[[Run], None] = lambda run: None
+    _spent_before: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._spent_before = max((run.spent_s for run in self.runs), default=0.0)
+
+    @property
+    def runs(self) -> list[Run]:
+        return self.store.runs
+
+    def spent(self) -> float:
+        return self._spent_before + self.clock()
+
+    def starts_left(self) -> int:
+        return self.budget.starts_left(self.runs, self.spent())
+
+    def rng(self, purpose: str) -> random.Random:
+        return random.Random(f"{self.seed}/{purpose}")
+
+    def stored(self, step: str) -> Run | None:
+        return next((run for run in self.runs if run.step == step and run.finished), None)
+
+    def runs_of(self, settings: Settings) -> list[Run]:
+        return [run for run in self.runs if run.settings == settings and run.finished]
+
+    def run(self, role: Role, step: str, settings: Settings | None = None) -> Run:
+        """Without `settings`, Optuna's sampler chooses them."""
+        for _ in range(MOST_VOIDED):
+            run = self.stored(step) or self._start(role, step, settings)
+            if run.finished:
+                return run
+        raise RunFailed(
+            f"{MOST_VOIDED} runs in a row were voided. The last: {run.reason}",
+            "Stop whatever interferes, then resume the study with the same --name.",
+        )
+
+    def _start(self, role: Role, step: str, settings: Settings | None) -> Run:
+        began = self.spent()
+        trial = self.store.study.ask()
+        rival = None
+        if settings is None:
+            settings = {}
+            for knob in self.space.knobs:
+                if knob.name in self.space.normal(settings):
+                    values = self.space.values[knob.name]
+                    chosen = (
+                        trial.suggest_categorical(knob.name, values) if values[1:] else values[0]
+                    )
+                    assert chosen is not None
+                    settings[knob.name] = chosen
+            good = [run for run in self.runs if run.ok]
+            rival = max(good, key=lambda run: run.merit(self.sign)).score if good else None
+        host = socket.gethostname()
+        run = Run(
+            state="running", number=trial.number, role=role, step=step, host=host, settings=settings
+        )
+        self.store.begin(trial, run)
+        self.on_change(run)
+
+        def end(outcome: Outcome) -> Run:
+            now = self.spent()
+            ended = replace(run, **vars(outcome), seconds=now - began, spent_s=now)
+            self.store.end(trial, ended)
+            return ended
+
+        try:
+            outcome = self.measure(run, rival)
+        except (KeyboardInterrupt, AutotuneError) as error:
+            reason = error.message if isinstance(error, AutotuneError) else "the study was stopped"
+            with suppress(OSError):  # a full disk must not hide why the study ended
+                end(Outcome(state="interrupted", reason=reason))
+            raise
+        run = end(outcome)
+        self.on_change(run)
+        return run

@@ -1,0 +1,111 @@
+"""Everything that is settled before the first start. It is stored with the study."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from autotune.errors import BadInput, Problem
+from autotune.files.profile import HostRecord
+from autotune.files.study_file import LoadSpec, StudySpec
+from autotune.knobs import spell
+from autotune.servers.server import Engine, Server
+from autotune.study.budget import Budget
+from autotune.study.objectives import OBJECTIVES, Objective
+from autotune.study.space import Space
+
+DEMO_SECONDS = 270  # so that the whole command ends within five minutes
+MODEL_SECONDS = 3600
+START_TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: StudySpec  # resolved: its server, load, objective, pools and seed are all filled in
+    asked: dict[str, Any]  # what the user gave, so that --name alone can resume
+    engine: Engine
+    host: HostRecord
+    space: Space
+    budget: Budget
+    fingerprints: dict[str, str]  # of the model and the input data
+    default_load: bool
+    untunable: dict[str, Problem] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+    verifies: str | None = None  # the profile, if this is a verification
+
+    @property
+    def objective(self) -> Objective:
+        return OBJECTIVES[str(self.spec.objective)]
+
+
+def resolve_load(given: LoadSpec, server: Server) -> tuple[LoadSpec, bool]:
+    """The user's load completed from the server's, and whether it is wholly the server's."""
+    default = server.default_load()
+    silent = not (given.concurrency or given.request_rate or given.batch_size or given.input_data)
+    filled: dict[str, object] = {}
+    if silent:
+        filled["input_data"] = default.input_data
+    if not given.request_rate:
+        filled["concurrency"] = given.concurrency or default.concurrency
+    if not given.batch_size and not input_file(given):
+        filled["batch_size"] = default.batch_size
+    if server.is_demo and given.warmup is None and given.duration is None:
+        filled |= {"warmup": 0.5, "duration": 1.5}
+    return given.model_copy(update=filled), silent
+
+
+def input_file(load: LoadSpec) -> Path | None:
+    return None if load.input_data in (None, "zero", "random") else Path(str(load.input_data))
+
+
+def file_fingerprint(path: Path | None) -> str:
+    if path is None:
+        return ""
+    digest = hashlib.sha256()
+    try:
+        for file in sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]:
+            digest.update(file.read_bytes())
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    return digest.hexdigest()[:16]
+
+
+def refuse_mismatch(name: str, stored: Plan, now: Plan, finished: bool) -> None:
+    """Readings from before and after a change cannot be compared."""
+    before, after = _facts(stored, finished), _facts(now, finished)
+    differences = [
+        f"{fact} was {before.get(fact, 'not set')} and is {after.get(fact, 'not set')}"
+        for fact in dict.fromkeys([*before, *after])
+        if before.get(fact) != after.get(fact)
+    ]
+    if differences:
+        raise BadInput(
+            f"The study {name} measured something else: {'; '.join(differences[:3])}.",
+            "Give another --name to start a new study.",
+        )
+
+
+def _facts(plan: Plan, finished: bool) -> dict[str, str]:
+    facts = {f"the {what}'s fingerprint": mark for what, mark in plan.fingerprints.items() if mark}
+    facts["the engine"] = plan.engine.name
+    spec = plan.spec.plain()
+    for section in ("server", "load", "slo"):
+        facts |= {f"{section}.{key}": str(value) for key, value in spec.get(section, {}).items()}
+    kept = (
+        "objective",
+        "memory_limit",
+        "max_error_rate",
+        "tolerance",
+        "server_cpus",
+        "client_cpus",
+    )
+    facts |= {key: str(spec[key]) for key in (*kept, "seed") if key in spec}
+    facts |= {f"the host's {key}": str(value) for key, value in plan.host.shape}
+    # A finished study only reprints its verdict, and its profile may well be applied by now.
+    if not finished:
+        facts["the kernel"] = str(plan.host.kernel)
+    for knob in plan.space.knobs:
+        if not (finished and knob.group == "host"):
+            facts[f"space.{knob.name}"] = str(knob.search)
+            facts[f"baseline.{knob.name}"] = spell(knob.default)
+    return facts

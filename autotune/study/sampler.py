@@ -1,0 +1,173 @@
+"""Which settings to try next: an expert's guesses, a spread, then the greatest expected gain."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, islice, product
+from statistics import median
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial
+from scipy.special import ndtr
+
+from autotune.knobs import Knob, Settings
+from autotune.study.runs import TRIAL_ROLES, Run, key_of
+from autotune.study.space import Space
+from autotune.study.surrogate import Axes, Surrogate
+
+POWER = 0.01
+CRASH = 1
+EXPLORE = 1.0
+OPENING = 5  # runs before the model is asked, the baseline included
+RANDOM_CANDIDATES = 100
+LEADERS_EXPLORED = 3
+
+
+def lessons(runs: Sequence[Run]) -> list[Run]:
+    """The runs that may teach the sampler. Of a repeated setting, the last one counts."""
+    taught = (run for run in runs if run.role in TRIAL_ROLES and run.finished)
+    return list({key_of(run.settings): run for run in taught}.values())
+
+
+def worth(runs: Sequence[Run], sign: int) -> list[float]:
+    """Each score as a share of the best, so that the model spends itself on the good end.
+
+    A run that broke a limit ranks below the typical good one, the more so the further it missed.
+    """
+    merits = {run.number: run.merit(sign) for run in runs if run.state != "infeasible"}
+    best = max(merits.values(), default=0)
+    shares = {number: math.exp(merit - best) for number, merit in merits.items()}
+    typical, least = median(shares.values() or [1]), min(shares.values(), default=0)
+    ys = [
+        shares.get(run.number, 0.8 * max(typical / run.excess, (typical if CRASH else least) / 2))
+        for run in runs
+    ]
+    return [(y**POWER - 1) / POWER for y in ys]
+
+
+class Sampler(BaseSampler):
+    """Depends on the seed and the stored runs alone, so a resumed study goes on as it would have."""
+
+    def __init__(self, space: Space, sign: int, seed: int, runs: Callable[[], list[Run]]) -> None:
+        self.space, self._sign, self._seed, self._runs = space, sign, seed, runs
+        self._axes = Axes(space)
+        self._start = space.nearest({})
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        # Optuna sees plain choices; their order and scale are in the surrogate's axes.
+        values = self.space.values
+        return {knob.name: CategoricalDistribution(values[knob.name]) for knob in self.space.varied}
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return self._propose()
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        return self._start[param_name]
+
+    def model(self) -> Surrogate:
+        runs = lessons(self._runs())
+        return Surrogate(self._axes, [run.settings for run in runs], worth(runs, self._sign))
+
+    def untried(self, knobs: Sequence[Knob]) -> Iterator[Settings]:
+        """The combinations of `knobs` that no trial has had."""
+        tried = self._tried(knobs)
+        points = self.space.points(knobs, self._start)
+        return (point for point in points if self._identity(point, knobs) not in tried)
+
+    def _identity(self, settings: Settings, knobs: Sequence[Knob]) -> object:
+        # Pinned knobs count too: the baseline is not a trial of the pinned values.
+        pinned = (knob for knob in self.space.knobs if len(self.space.values[knob.name]) == 1)
+        return self.space.identity(settings, knobs), self.space.identity(settings, pinned)
+
+    def _tried(self, knobs: Sequence[Knob]) -> set[object]:
+        runs = [run for run in self._runs() if run.role in TRIAL_ROLES]
+        # A trial that was cut short twice may be what brings the host down, so it gets no third go.
+        cut = Counter(key_of(run.settings) for run in runs if run.state == "interrupted")
+        done = (run for run in runs if run.finished or cut[key_of(run.settings)] > 1)
+        return {self._identity(run.settings, knobs) for run in done}
+
+    def _propose(self) -> Settings:
+        runs = lessons(self._runs())
+        rng = random.Random(f"{self._seed}/search/{len(runs)}")
+        # A change to small knobs alone is all but a repeat, so it waits until nothing else is left.
+        knobs = self.space.large if any(self.untried(self.space.large)) else self.space.varied
+        tried = self._tried(knobs)
+
+        def fresh(points: Sequence[Settings]) -> list[Settings]:
+            return [point for point in points if self._identity(point, knobs) not in tried]
+
+        if guesses := fresh([self.space.nearest(guess) for guess in self.space.guesses]):
+            return (
+                self._vary_small(guesses[0], len(runs)) if knobs is self.space.large else guesses[0]
+            )
+        candidates = fresh([self._random(rng) for _ in range(RANDOM_CANDIDATES)])
+        candidates += islice(self.untried(knobs), 0 if candidates else RANDOM_CANDIDATES)
+        if len(candidates) == 1:
+            return candidates[0]
+        if len(runs) < OPENING or all(run.score is None for run in runs):
+            return self._spread(candidates, runs)
+        model = self.model()
+        expected = model.predict([run.settings for run in runs])[0]
+        for index in np.argsort(-expected)[:LEADERS_EXPLORED]:
+            candidates += fresh(list(self._around(self.space.nearest(runs[index].settings), rng)))
+        mean, spread = model.predict(candidates)
+        spread = spread * EXPLORE
+        z = (mean - expected.max()) / spread
+        improvement = spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
+        return candidates[int(np.argmax(improvement))]
+
+    def _random(self, rng: random.Random) -> Settings:
+        return self.space.normal({name: rng.choice(v) for name, v in self.space.values.items()})
+
+    def _vary_small(self, settings: Settings, turn: int) -> Settings:
+        """Gives every small knob another value than the baseline's, a different one each turn."""
+        for knob in self.space.small:
+            others = [
+                v for v in self.space.values[knob.name] if v != self.space.baseline[knob.name]
+            ]
+            random.Random(f"{self._seed}/{knob.name}").shuffle(others)
+            settings = settings | {knob.name: others[turn % len(others)]}
+        return settings
+
+    def _spread(self, candidates: list[Settings], runs: Sequence[Run]) -> Settings:
+        """A point far from those tried, but not the farthest, which is always a corner."""
+        gaps = self._axes.of(candidates)[:, None] - self._axes.of([run.settings for run in runs])
+        order = np.argsort((gaps**2 @ self._axes.weights).min(axis=1))
+        point = candidates[order[len(order) * 3 // 4]]
+        varied = self._vary_small(point, len(runs))
+        repeats = self._identity(varied, self.space.varied) in self._tried(self.space.varied)
+        return point if repeats else varied
+
+    def _around(self, centre: Settings, rng: random.Random) -> Iterator[Settings]:
+        """Each knob moved alone to any value, and each pair of counts moved a little together."""
+        space = self.space
+        full = {name: rng.choice(values) for name, values in space.values.items()} | centre
+        active = [knob for knob in space.varied if knob.name in centre]
+        for knob in active:
+            for value in space.values[knob.name]:
+                yield space.normal(full | {knob.name: value})
+        near = {}
+        for knob in active:
+            if space.ordered(knob) and knob.group != "host":
+                values = space.values[knob.name]
+                here = values.index(centre[knob.name])
+                steps = (-4, -2, -1, 1, 2, 4)
+                near[knob.name] = [values[here + s] for s in steps if 0 <= here + s < len(values)]
+        for one, two in combinations(near, 2):
+            for first, second in product(near[one], near[two]):
+                yield centre | {one: first, two: second}

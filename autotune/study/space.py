@@ -1,0 +1,128 @@
+"""The settings that a study may try: each knob as a short ladder of values."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from autotune.knobs import Choice, IntRange, Knob, Settings, Value, normalise
+
+MOST_RUNGS = 32
+
+
+def ladder(span: IntRange) -> list[int]:
+    """Every value of a short range, and evenly spread round numbers of a long one."""
+    if span.high - span.low < MOST_RUNGS:
+        return list(range(span.low, span.high + 1))
+    rungs: set[int] = set()
+    if span.log:
+        # Counts of threads and rows are round in binary; times are round in decimal.
+        base, forms = (2, ((4, 5, 6, 7), (2, 3), (1,))) if span.high <= 4096 else (10, ((1, 2, 5),))
+        for digits in forms:
+            rungs = {1, 2, 3} if base == 2 else set()
+            rungs |= {digit * base**power for digit in digits for power in range(20)}
+            rungs = {rung for rung in rungs if span.low < rung < span.high}
+            if len(rungs) < MOST_RUNGS:
+                break
+    if len(rungs) < 3:
+        step = math.ceil((span.high - span.low) / MOST_RUNGS)
+        rungs = set(range(span.low - span.low % step + step, span.high, step))
+    return sorted(rungs | {span.low, span.high})
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Every knob of a study. One that is not searched has a single value to search."""
+
+    knobs: tuple[Knob, ...]
+    baseline: Settings
+    guesses: tuple[Settings, ...] = ()
+
+    @cached_property
+    def values(self) -> dict[str, list[Value]]:
+        return {knob.name: self._values(knob) for knob in self.knobs}
+
+    def _values(self, knob: Knob) -> list[Value]:
+        if isinstance(knob.search, Choice):
+            values = list(dict.fromkeys(knob.search.values))
+            return sorted(values, key=float) if all(map(is_number, values)) else values
+        known = [settings.get(knob.name) for settings in (self.baseline, *self.guesses)]
+        low, high = knob.search.low, knob.search.high
+        inside = {value for value in known if isinstance(value, int) and low <= value <= high}
+        return list(sorted(inside.union(ladder(knob.search))))
+
+    @cached_property
+    def varied(self) -> list[Knob]:
+        """The knobs with several values, less those whose `when` can never hold."""
+        return [
+            knob
+            for knob in self.knobs
+            if len(self.values[knob.name]) > 1
+            and (knob.when is None or knob.when[1] in self.values[knob.when[0]])
+        ]
+
+    @cached_property
+    def small(self) -> list[Knob]:
+        """Kernel knobs move a score by about as much as noise does, so they get their own test."""
+        return [knob for knob in self.varied if knob.group == "host"]
+
+    @cached_property
+    def large(self) -> list[Knob]:
+        return [knob for knob in self.varied if knob.group != "host"]
+
+    @cached_property
+    def origin(self) -> Settings:
+        """The least that a winner can be: the baseline, with the values that the user pinned."""
+        pinned = {name: values[0] for name, values in self.values.items() if len(values) == 1}
+        return self.normal(self.baseline | pinned)
+
+    def normal(self, settings: Mapping[str, Value]) -> Settings:
+        return normalise(settings, self.knobs)
+
+    def ordered(self, knob: Knob) -> bool:
+        return all(is_number(acting(knob, value)) for value in self.values[knob.name])
+
+    def nearest(self, settings: Mapping[str, Value]) -> Settings:
+        """The point of the space closest to `settings`, and to the baseline where it is silent."""
+        point: Settings = {}
+        for knob in self.knobs:
+            values = self.values[knob.name]
+            wanted = settings.get(knob.name, self.baseline.get(knob.name, knob.default))
+            target = acting(knob, wanted)
+            if wanted in values:
+                point[knob.name] = values[values.index(wanted)]
+            elif is_number(target) and self.ordered(knob):
+                gaps = [abs(float(acting(knob, value)) - float(target)) for value in values]
+                point[knob.name] = values[gaps.index(min(gaps))]
+            else:
+                point[knob.name] = target if target in values else values[0]
+        return self.normal(point)
+
+    def identity(self, settings: Settings, knobs: Iterable[Knob]) -> tuple[Value | None, ...]:
+        """Equal for two settings that would start the same server, as far as `knobs` go."""
+        return tuple(
+            acting(knob, settings[knob.name]) if knob.name in settings else None for knob in knobs
+        )
+
+    def points(self, knobs: Sequence[Knob], start: Settings) -> Iterator[Settings]:
+        """Every combination of `knobs`, lazily, with the others as in `start`."""
+        if not knobs:
+            yield self.normal(start)
+            return
+        knob, applies = knobs[0], knobs[0].name in self.normal(start)
+        for value in self.values[knob.name][: None if applies else 1]:
+            yield from self.points(knobs[1:], start | {knob.name: value})
+
+    def without(self, settings: Settings, knobs: Iterable[Knob]) -> Settings:
+        """`settings` with these knobs back at the baseline."""
+        back = {knob.name: self.origin[knob.name] for knob in knobs if knob.name in self.origin}
+        return self.normal(self.origin | settings | back)
+
+
+def acting(knob: Knob, value: Value) -> Value:
+    """What an automatic value stands for."""
+    return knob.automatic[1] if knob.automatic and value == knob.automatic[0] else value

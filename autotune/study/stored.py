@@ -1,0 +1,138 @@
+"""A study as it is stored, and what follows from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from autotune.errors import BadInput, DoesNotFit
+from autotune.files.profile import FORMAT, Evidence, Profile
+from autotune.files.study_file import Conditions
+from autotune.knobs import Settings
+from autotune.study import journal
+from autotune.study.metrics import warnings_of
+from autotune.study.plan import Plan
+from autotune.study.runs import TRIAL_ROLES, Run
+from autotune.study.store import Store
+from autotune.study.verdict import Verdict, verdict_of
+
+PROFILE = "profile.yaml"
+
+
+@dataclass(frozen=True)
+class Ending:
+    date: str
+    caveats: tuple[str, ...]  # the server's, on the recommended settings
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    folder: Path
+    plan: Plan
+    store: Store
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def runs(self) -> list[Run]:
+        return self.store.runs
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        return verdict_of(self.store, self.plan.space.baseline, self.plan.objective.sign)
+
+    @property
+    def profile_path(self) -> Path | None:
+        return self.folder / PROFILE if self.verdict and self.verdict.recommends else None
+
+    def run(self, number: int) -> Run:
+        if run := next((run for run in self.runs if run.number == number), None):
+            return run
+        raise BadInput(
+            f"The study {self.name} has no trial {number}.", "`autotune trials --all` lists them."
+        )
+
+    def runs_of(self, settings: Settings) -> list[Run]:
+        return [run for run in self.runs if run.settings == settings and run.finished]
+
+    def best_settings(self) -> Settings:
+        """The verdict's, or the best reading so far of a study that has none yet."""
+        if self.verdict and self.verdict.kind == "infeasible":
+            raise DoesNotFit(
+                f"Nothing in the study {self.name} met the limits, so it has no best.",
+                "`autotune report` shows the nearest miss.",
+            )
+        if self.verdict:
+            return self.verdict.best
+        if good := [run for run in self.runs if run.ok and run.role in TRIAL_ROLES]:
+            return max(good, key=lambda run: run.merit(self.plan.objective.sign)).settings
+        raise BadInput(
+            f"The study {self.name} has no good trial yet.", "Resume it with its --name."
+        )
+
+    def notes(self) -> list[str]:
+        """What a reader of the verdict must know beside it."""
+        if not (verdict := self.verdict):
+            return []
+        ending = self.store.recall("ending", Ending)
+        notes = [*(ending.caveats if ending else ()), *verdict.notes]
+        if varying := sorted({name for run in self.runs for name in run.unchecked_outputs}):
+            notes.append(
+                f"Answers were not checked for {', '.join(varying)}: they vary between replies "
+                "even with the same settings."
+            )
+        if voided := [run for run in self.runs if run.state == "voided"]:
+            notes.append(
+                f"Runs voided and made again: {len(voided)}. The last: {voided[-1].reason}."
+            )
+        judged = [run for run in self.runs if run.role == "confirm"] or self.runs
+        return notes + warnings_of([run for run in judged if run.metrics])
+
+    def profile(self, trial: int | None = None) -> Profile:
+        plan, verdict = self.plan, self.verdict
+        if trial is not None and not (run := self.run(trial)).ok:
+            raise DoesNotFit(
+                f"Trial {trial} is {run.state.replace('_', ' ')}: {run.reason or 'no result yet'}.",
+                "Export a trial whose state is ok.",
+            )
+        settings = self.best_settings() if trial is None else self.run(trial).settings
+        judged = verdict if verdict and settings == verdict.best else None
+        confirmed = judged if judged and judged.recommends else None
+        ending = self.store.recall("ending", Ending)
+        evidence = Evidence.model_construct(
+            confirmed=bool(confirmed),
+            engine=plan.engine.name,
+            embedded_engine=plan.engine.embedded,
+            study=self.name,
+            trial=trial,
+            date=ending and ending.date,
+            verdict=judged and judged.kind,
+            gain=confirmed and confirmed.gain,
+            pairs=confirmed and confirmed.pairs,
+            notes=tuple(self.notes() if confirmed else ()),
+        )
+        conditions = {name: getattr(plan.spec, name) for name in Conditions.model_fields}
+        return Profile.model_construct(
+            **conditions | {"baseline": plan.space.baseline},
+            format=FORMAT,
+            settings=settings,
+            server=plan.spec.server,
+            host=plan.host,
+            evidence=evidence,
+        )
+
+
+def open_study(results: Path, name: str | None) -> StoredStudy:
+    folder = journal.find_folder(results, name)
+    if study := read_study(folder):
+        return study
+    raise BadInput(f"The study {folder.name} has not begun.", "Run it again with the same --name.")
+
+
+def read_study(folder: Path) -> StoredStudy | None:
+    if not (folder / journal.JOURNAL).exists():
+        return None
+    store = journal.reading(folder)
+    plan = store.recall("plan", Plan)
+    return plan and StoredStudy(folder, plan, store)
