@@ -2,7 +2,9 @@
 
 import itertools
 import socket
+import socketserver
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -46,7 +48,13 @@ def http_server(respond):
 
         do_GET = do_POST
 
-    with _Server(("127.0.0.1", 0), Handler) as server:
+    with _running(Handler) as address:
+        yield address
+
+
+@contextmanager
+def _running(handler):
+    with _Server(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_address[1]}"
@@ -71,3 +79,27 @@ def grpc_server(methods, options=(), address="127.0.0.1:0"):
         yield address if address.startswith("unix:") else f"127.0.0.1:{port}"
     finally:
         server.stop(0).wait()
+
+
+def after(seconds):
+    """A `respond` that takes so long."""
+
+    def respond(request):
+        time.sleep(seconds)
+        return http_reply()
+
+    return respond
+
+
+@contextmanager
+def quick_server():
+    """Answers each read at once, without parsing it. For small requests only."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            reply = http_reply()
+            while self.request.recv(65536):
+                self.request.sendall(reply)
+
+    with _running(Handler) as address:
+        yield address

@@ -1,0 +1,3 @@
+from tests.servers.conftest import wide_deep
+
+__all__ = ["wide_deep"]
