@@ -27,7 +27,7 @@ lint: $(INSTALLED)
 
 # Boots real kernels under QEMU. It needs the Debian packages that .ci/run lists.
 test-kernels: $(INSTALLED)
-	$(BIN)/pytest -m guest tests/guest tests/deploy
+	$(BIN)/pytest -m guest -n 2 --dist loadgroup tests/guest tests/deploy
 
 soak: $(INSTALLED)
 	$(BIN)/pytest -m release tests/host/test_soak.py -s

@@ -1,0 +1,145 @@
+"""Signals at random moments of a real study, which is resumed after each."""
+
+import os
+import pty
+import random
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from autotune.study.stored import read_study
+from tests.host.trees import MIN_FREE, THP, alive, kernel_files, put, wait_until
+from tests.support import AUTOTUNE, autotune, autotune_json, toy_study
+
+PROMISED_S = 5
+WAYS = {
+    "Ctrl-C": lambda tuner, terminal: terminal.write(b"\x03"),
+    "kill -9 of the group": lambda tuner, terminal: os.killpg(tuner.pid, signal.SIGKILL),
+    "SIGTERM": lambda tuner, terminal: tuner.terminate(),
+    "dropped terminal": lambda tuner, terminal: terminal.close(),
+    "kill -9 of the tuner alone": lambda tuner, terminal: tuner.kill(),
+}
+
+
+def marked_processes(mark):
+    """Found by an inherited variable, and not by the code under test."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if f"SOAK={mark}\0".encode() in path.read_bytes() and alive(int(path.parent.name)):
+                found.append(int(path.parent.name))
+    return found
+
+
+def server_starts():
+    return Path("starts").read_text().count("\n")
+
+
+def stored_runs(name):
+    study = read_study(Path("results", name))
+    return (study.runs, study.verdict) if study else ([], None)
+
+
+class Soak:
+    def __init__(self, root, folder, temp):
+        put(root, MIN_FREE, 9000)
+        Path("starts").touch()
+        self.root, self.folder, self.temp, self.before = root, folder, temp, kernel_files(root)
+        self.rng = random.Random(5)
+        self.studies = self.amid_trial = self.slowest = 0
+
+    @property
+    def name(self):
+        return f"soak{self.studies}"
+
+    def command(self):
+        flags = ["--record", "starts", *["--ignore-sigterm"] * (self.studies % 2)]
+        # Pinned, so that every run but the baseline's has a knob to put back.
+        space = {"workers": [1, 2, 4], "transparent_hugepage_mode": "never"}
+        path = toy_study(self.folder, *flags, tune=["host", "server"], space=space)
+        return ["study", "--config", path, "--name", self.name]
+
+    def once(self, way):
+        starts, earlier = server_starts(), [r for r in stored_runs(self.name)[0] if r.finished]
+        master, slave = pty.openpty()
+        os.set_blocking(master, False)
+        with open(master, "r+b", buffering=0) as terminal:
+            tuner = subprocess.Popen(
+                ["setsid", "--ctty", *AUTOTUNE, *self.command()],
+                stdin=slave,
+                stdout=slave,
+                stderr=slave,
+                env=os.environ | {"SOAK": str(self.folder), "TMPDIR": self.temp, "TERM": "xterm"},
+            )
+            os.close(slave)
+            try:
+                shown = wait_for_moment(tuner, terminal, starts, self.rng)
+                self.amid_trial += (self.root / THP).read_bytes() != self.before[self.root / THP]
+                with suppress(ProcessLookupError):  # the study may have just finished
+                    WAYS[way](tuner, terminal)
+                deadline = time.monotonic() + PROMISED_S
+                while (left := marked_processes(self.folder)) and time.monotonic() < deadline:
+                    shown += read_some(terminal)
+                self.slowest = max(self.slowest, time.monotonic() + PROMISED_S - deadline)
+            finally:
+                tuner.kill()
+                tuner.wait()
+        context = f"{way}:\n{shown.decode(errors='replace')[-3000:]}"
+        assert left == [], context
+        assert kernel_files(self.root) == self.before, context
+        assert not list(Path(self.temp).glob("autotune-*")), context
+        runs, verdict = stored_runs(self.name)
+        finished, started = [run for run in runs if run.finished], server_starts() - starts
+        assert finished[: len(earlier)] == earlier, context
+        # By the server's own count, each start but the last must have left a finished run.
+        assert len(finished) - len(earlier) >= started - 1, context
+        if started:
+            assert all(run.state != "running" for run in runs[:-1]), context
+        self.studies += verdict is not None
+
+
+@pytest.fixture
+def soak(host_root, tmp_path):
+    with tempfile.TemporaryDirectory() as temp:
+        yield Soak(host_root, tmp_path, temp)
+
+
+def read_some(terminal):
+    time.sleep(0.01)
+    with suppress(OSError, ValueError):
+        return terminal.read(65536) or b""
+    return b""
+
+
+def wait_for_moment(tuner, terminal, starts, rng):
+    """Mostly some way into the trials, and now and then during start-up."""
+    shown, early, delay = b"", rng.random() < 0.15, rng.uniform(0, 1.5)
+    wait_until(lambda: os.tcgetpgrp(terminal.fileno()) == tuner.pid)
+    while not early and server_starts() == starts and tuner.poll() is None:
+        shown += read_some(terminal)
+    deadline = time.monotonic() + delay
+    while time.monotonic() < deadline:
+        shown += read_some(terminal)
+    return shown
+
+
+def test_a_few_signals(soak):
+    for way in list(WAYS)[:4]:
+        soak.once(way)
+
+
+@pytest.mark.release
+@pytest.mark.timeout(3600)
+def test_200_signals(soak):
+    for way in list(WAYS) * 40:
+        soak.once(way)
+    autotune(*soak.command())
+    states = {run["state"] for run in autotune_json("trials", soak.name, "--all")["trials"]}
+    assert "running" not in states
+    assert soak.amid_trial >= 40
+    print(f"\n{soak.amid_trial} came with knobs changed; all was gone within {soak.slowest:.2f} s")
