@@ -51,7 +51,7 @@ class Axes:
                 diagonal = one_span * mix[one] + sign * two_span * mix[two]
                 mix.append(diagonal / math.hypot(one_span, two_span))
                 weights.append(PAIR_WEIGHT / (len(counts) - 1))
-        self._mix = np.array(mix).T
+        self._mix = np.array(mix).T if mix else np.empty((0, 0))  # every knob may be pinned
         self.weights = np.array(weights)
 
     def of(self, points: Sequence[Settings]) -> Array:
