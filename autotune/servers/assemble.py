@@ -23,7 +23,9 @@ def demand_for(conditions: Conditions, rows: int) -> Demand:
         in_flight = max(in_flight, most_in_flight(LoadSpec(request_rate=MOST_RATE)))
     # Little's law: an open loop holds its rate times its latency.
     waiting = (load.request_rate or 0) * max(limits.values(), default=USUAL_LATENCY_S)
-    return Demand(rows, in_flight, load.concurrency or min(in_flight, max(4, math.ceil(waiting))))
+    concurrency = load.concurrency or min(in_flight, max(4, math.ceil(waiting)))
+    usual_rows = load.batch_size or (rows if load.input_data else 1)
+    return Demand(rows, in_flight, concurrency, min(rows, usual_rows))
 
 
 def assemble(

@@ -17,6 +17,7 @@ from autotune.load.traffic import Target
 from autotune.servers.server import Cause, Demand, Engine, Share, default_concurrency, refuse_keys
 
 MOST_CAUSE_CHARACTERS = 300
+_NO_SHELL = "No shell reads the command: give each word as a list item, and paths in full."
 _KNOB_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _TROUBLE = re.compile(r"error|exception|fatal|panic|fail|cannot|out of memory", re.IGNORECASE)
 
@@ -114,7 +115,7 @@ def _render(text: str, settings: Mapping[str, Value]) -> Template:
         parts.append(plain)
         if name == "port":
             parts.append(Symbol.PORT)
-        elif name in settings:
+        elif name and name in settings:
             parts.append(spell(settings[name]))
         elif name:
             raise BadInput(f"The command's {{{name}}} has no value.", "Give it one in `settings`.")
@@ -144,11 +145,13 @@ def _check(spec: ServerSpec) -> str:
 def _check_program(spec: ServerSpec, directory: str) -> None:
     if not os.path.isdir(directory):
         raise BadInput(f"server.directory: {directory} is not a folder.", "Check the path.")
+    if len(spec.command) == 1 and re.search(r"\s.*\{", spec.command[0]):
+        raise BadInput("server.command is a whole command line in one word.", _NO_SHELL)
     words = (spec.command[0], spec.env.get("PATH", ""))
     if any(name for word in words for _, name in _parts(word)):
         return  # the program is itself a knob, so each trial finds its own
-    program = spec.command[0].format()
-    if find_program(program, directory, spec.env.get("PATH")):
+    program, path = (filled_in(word, {}) for word in words)
+    if find_program(program, directory, path):
         return
     if "/" in program:
         cause = f"{os.path.normpath(os.path.join(directory, program))} is not an executable file"
@@ -156,11 +159,11 @@ def _check_program(spec: ServerSpec, directory: str) -> None:
         cause = f"{program} is not on PATH"
     remedy = "Check its path and mode; write ./NAME for a program beside the study file."
     if " " in program or program.startswith(("~", "$")):
-        remedy = "No shell reads the command: give each word as a list item, and paths in full."
+        remedy = _NO_SHELL
     raise BadInput(f"server.command: {cause}.", remedy)
 
 
-def find_program(program: str, directory: str, path: str | None) -> str | None:
+def find_program(program: str, directory: str, path: str) -> str | None:
     """Where a process that starts in `directory` finds it. Links stay, as a venv's must."""
     folders = [""] if "/" in program else (path or os.environ.get("PATH", os.defpath)).split(":")
     places = (os.path.abspath(os.path.join(directory, folder, program)) for folder in folders)

@@ -12,11 +12,10 @@ from google.protobuf.message import DecodeError
 
 from autotune.errors import BadInput, nearest_name
 from autotune.files.text import read_bytes
-from autotune.load.tensors import Signature, has_rows
+from autotune.load.tensors import DEFAULT_SIGNATURE, Signature, has_rows
 from autotune.load.tf_protos import saved_model_pb2, signature_from_def
 from autotune.load.tfrecord import read_warmup_requests
 
-DEFAULT_SIGNATURE = "serving_default"
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 MOST_GRAPH_BYTES = 2**31  # protobuf's own limit

@@ -20,6 +20,11 @@ class Demand:
     rows: int  # of the largest request
     in_flight: int  # the most requests at once, which every limit must admit
     concurrency: int  # the usual number at once, which sizes the ranges
+    usual_rows: int | None = None  # of the load's requests, where larger ones must be admitted too
+
+    def rows_of(self, requests: int) -> int:
+        """A batch limit that holds this many usual requests, and never refuses the largest."""
+        return max(self.rows, (self.usual_rows or self.rows) * max(2, requests))
 
 
 @dataclass(frozen=True)

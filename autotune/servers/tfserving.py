@@ -14,7 +14,7 @@ from autotune.errors import BadInput, Problem
 from autotune.files.study_file import LoadSpec, ServerSpec
 from autotune.knobs import Knob, Settings, Value, normalise
 from autotune.launch import Launch, Process, Symbol, Template
-from autotune.load.tensors import Signature
+from autotune.load.tensors import DEFAULT_SIGNATURE, Signature
 from autotune.load.traffic import Target
 from autotune.servers import demos, saved_model, tfserving_log
 from autotune.servers.server import Cause, Demand, Engine, Share, default_concurrency, refuse_keys
@@ -51,7 +51,7 @@ class TfServing:
             model, self._base, version = demos.PREFIX + name, demos.demo_base(name), demos.VERSION
             if spec.model_version not in (None, version):
                 raise BadInput(f"{model} has no version {spec.model_version}.", "Leave it out.")
-            signature = signature or saved_model.DEFAULT_SIGNATURE
+            signature = signature or DEFAULT_SIGNATURE
         elif here or spec.model_version is None or os.path.exists(model):
             self._base, version = saved_model.locate(Path(model).absolute(), spec.model_version)
             model, name = str(self._base), self._base.name or "default"
@@ -86,8 +86,8 @@ class TfServing:
     def default_load(self) -> LoadSpec:
         if self.is_demo:
             return demos.DEMOS[self._demo]
-        warmup = self._model.warmup
-        return LoadSpec(concurrency=default_concurrency(), input_data=warmup and str(warmup))
+        warmup = str(self._model.warmup) if self._model.warmup else None
+        return LoadSpec(concurrency=default_concurrency(), input_data=warmup)
 
     def signature(self) -> Signature:
         return self._model.signature
@@ -174,7 +174,8 @@ class TfServing:
     def _with_max_rows(self, demand: Demand) -> Demand:
         # Warm-up goes through the batcher, so a record above the limit stops the model loading.
         warmup_rows = 0 if self.is_demo else self._model.warmup_rows
-        return replace(demand, rows=max(demand.rows, self.spec.max_rows or 1, warmup_rows))
+        rows = max(demand.rows, self.spec.max_rows or 1, warmup_rows)
+        return replace(demand, rows=rows, usual_rows=demand.usual_rows or demand.rows)
 
     def _inherited(self) -> list[Problem]:
         return [

@@ -46,7 +46,7 @@ def tfserving_knobs(cpus: int, visible: int, demand: Demand, env: Mapping[str, s
             "max_batch_size",
             "server",
             accepts=IntRange(demand.rows, 2**31 - 1),
-            search=IntRange(demand.rows, demand.rows * max(2, demand.concurrency), log=True),
+            search=IntRange(demand.rows, demand.rows_of(demand.concurrency), log=True),
             default=max(DEFAULT_BATCH_SIZE, demand.rows),
             when=BATCHING,
             help="Most rows in a batch; a larger request is refused",
@@ -90,7 +90,7 @@ def tfserving_guesses(cpus: int, demand: Demand, can_batch: bool) -> list[Settin
     def batches(at_once: int, requests: int, timeout: int) -> Settings:
         return {
             "enable_batching": True,
-            "max_batch_size": demand.rows * max(2, requests),
+            "max_batch_size": demand.rows_of(requests),
             "batch_timeout_micros": timeout,
             "num_batch_threads": at_once,
         }

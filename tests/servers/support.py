@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import sys
-import time
 from pathlib import Path
 
 from autotune.load.tf_protos import get_model_metadata_pb2, saved_model_pb2
@@ -53,11 +52,3 @@ def without_real_server(monkeypatch):
     folders = os.environ["PATH"].split(":")
     kept = (f for f in folders if not os.path.exists(f"{f}/tensorflow_model_server"))
     monkeypatch.setenv("PATH", ":".join(kept))
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return result

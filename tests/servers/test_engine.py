@@ -26,7 +26,8 @@ from autotune.load.traffic import Target, prepare, probe
 from autotune.servers.demos import DEMOS
 from autotune.servers.saved_model import WARMUP_FILE, read_saved_model
 from autotune.servers.tfserving_log import explain
-from tests.servers.support import CASES, captured, signatures_in, wait_until
+from tests.host.trees import wait_until
+from tests.servers.support import CASES, captured, signatures_in
 
 ENGINE = [sys.executable, "-m", "autotune.engines.tfserving", "--max_num_load_retries=0"]
 TYPES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "int32": "DT_INT32", "int64": "DT_INT64"}

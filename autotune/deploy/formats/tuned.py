@@ -8,6 +8,7 @@ from autotune.deploy.deployment import kernel_settings
 from autotune.deploy.formats.common import Bundle, header, not_carried, server_settings
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
+from autotune.host.describe import describe_host
 from autotune.host.kernel import KernelKnob
 from autotune.host.root import Host
 
@@ -36,8 +37,9 @@ def tuned_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
     sections: dict[str, dict[str, object]] = {"main": {"summary": "Kernel knobs from autotune"}}
     if included:
         sections["main"]["include"] = ",".join(included)
+    kernel = (profile.host and profile.host.kernel) or describe_host(host).kernel or ""
     for row, value in kernel_settings(profile):
-        section, key = _place(row)
+        section, key = _place(row, kernel)
         if value == -1 and not (host.root / row.paths[0]).exists():
             value = 2**32 - 1  # how debugfs spells it
         sections.setdefault(section, {})[key] = value
@@ -69,7 +71,11 @@ def _included(profile: Profile) -> list[str]:
     return names
 
 
-def _place(row: KernelKnob) -> tuple[str, str]:
+def _place(row: KernelKnob, kernel: str) -> tuple[str, str]:
+    # Linux 6.6 renamed the slice's file, and older releases of TuneD look for the old one only.
+    renamed = tuple(map(int, re.findall(r"\d+", kernel)[:2])) >= (6, 6)
+    if renamed and row.name == "kernel.sched_min_granularity_ns":
+        return "sysfs", f"/{row.paths[-1]}"
     if row.name in _PLUG_INS:
         return _PLUG_INS[row.name]
     if row.paths[0].startswith("proc/sys/"):
