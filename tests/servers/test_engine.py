@@ -280,9 +280,21 @@ def read_configuration(case, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    "no_args all_three_parallelism_flags port_zero base_path_relative batching_file_without_enable "
-    "batching_file_missing batching_empty_file batching_bare_scalar batching_unknown_field "
-    "batching_wrapped_pad batching_duplicate_field batching_float_value batching_threads_0".split(),
+    [
+        "no_args",
+        "all_three_parallelism_flags",
+        "port_zero",
+        "base_path_relative",
+        "batching_file_without_enable",
+        "batching_file_missing",
+        "batching_empty_file",
+        "batching_bare_scalar",
+        "batching_unknown_field",
+        "batching_wrapped_pad",
+        "batching_duplicate_field",
+        "batching_float_value",
+        "batching_threads_0",
+    ],
 )
 def test_bad_starts_fail_in_the_real_words(name, tmp_path):
     with pytest.raises(Failure) as failure:
@@ -292,7 +304,7 @@ def test_bad_starts_fail_in_the_real_words(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", "bad_int float_for_int empty_int bool_enable_batching=yes help".split()
+    "name", ["bad_int", "float_for_int", "empty_int", "bool_enable_batching=yes", "help"]
 )
 def test_unreadable_flags_exit_as_the_real_one_does(name, capsys):
     with pytest.raises(SystemExit) as exit:
