@@ -187,7 +187,8 @@ def refusal(traffic: Traffic, fault: Fault) -> Refused:
 def probe(traffic: Traffic, address: str, timeout: float) -> None:
     """One real, checked request."""
     fault = try_request(traffic, address, timeout)
-    if fault and fault[0] in _PASSING:
+    # MLServer listens before its model has loaded, and says so with HTTP 400.
+    if fault and (fault[0] in _PASSING or "not ready" in fault[1]):
         raise NotReady(f"The server at {address} is not ready: {': '.join(fault)}.")
     if fault:
         raise refusal(traffic, fault)
