@@ -47,6 +47,7 @@ def warnings_for(window: Window, load: LoadSpec, quickest: float, clients: int) 
             f"The client is the limit: {processes} used a whole core, so the server may be faster "
             "than this. Give the client more cores."
         )
+        return  # a backlog is then no sign of the server's limit
     if not load.request_rate or not window.ended:
         return
     due, served = window.ended, float(window.finished[0])

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 
+DEFAULT_SIGNATURE = "serving_default"
+
 # Types go by their KServe names. A BYTES tensor is an array of `bytes` objects.
 NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype("bool"),

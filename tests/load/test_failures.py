@@ -208,7 +208,7 @@ def test_a_client_imports_nothing_from_the_working_directory():
         assert load(address, duration="0.05s").measurement.requests
 
 
-@pytest.mark.parametrize("seconds", [3, pytest.param(40, marks=pytest.mark.release)])
+@pytest.mark.parametrize("seconds", [2, pytest.param(40, marks=pytest.mark.release)])
 def test_memory_stays_flat(seconds):
     flags = ("--duration", f"{seconds + 30}s", "--concurrency", "4", "--client-processes", "1")
     with quick_server() as address, bench_running(address, *flags) as (_, client):

@@ -77,6 +77,7 @@ def test_a_text_models_mask_and_segments_are_valid():
         [[1, 2]],
         {"content": [1, 2]},
         {"content": [1, 2], "shape": [2]},
+        {"content": [1, 2], "shape": [2.0]},
         {"content": [1, 2], "shape": [1, 2]},
         b64(struct.pack("<2i", 1, 2)),
         b64(struct.pack("<2i", 1, 2)) | {"shape": [2]},
@@ -126,6 +127,7 @@ def test_logged_bodies_of_every_kind_and_size():
     load = LoadSpec(input_data="in.json")
     assert make_requests(load, PAIR, None, 0)[1] == "5 requests of 1 to 3 rows from in.json"
     assert {len(each) for each in values(PAIR, text, batch_size=4)} == {4}
+    assert values(PAIR, lines) == values(PAIR, text)
 
 
 def test_a_real_warm_up_file_and_real_rest_bodies_hold_the_same_request():
@@ -154,6 +156,9 @@ def test_npz():
     assert len(values(model(False, x=("INT32", (3, 2))), input_data="rows.npz")) == 1
     np.savez_compressed("text.npz", x=[["é"], ["b"]])
     assert values(TEXT, input_data="text.npz") == [[["é".encode()]], [[b"b"]]]
+    np.savez("wide.npz", x=[[1, 2**31]])
+    with pytest.raises(BadInput, match="x holds 2147483648"):
+        requests(PAIR, input_data="wide.npz")
     np.savez("pickle.npz", x=np.array([{}]))
     with pytest.raises(BadInput, match=r"Cannot read pickle\.npz"):
         requests(PAIR, input_data="pickle.npz")

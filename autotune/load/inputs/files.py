@@ -15,19 +15,16 @@ from autotune.load.inputs.perf_analyzer import Shapes, read_steps
 from autotune.load.inputs.request import MOST_BYTES, Misfit, Request, fits, whole_request
 from autotune.load.inputs.rest_log import read_body
 from autotune.load.protocols.tf_tensors import from_proto
-from autotune.load.tensors import Signature, Tensors
+from autotune.load.tensors import DEFAULT_SIGNATURE, Signature, Tensors
 from autotune.load.tfrecord import is_tfrecord, parse_warmup_requests
 from autotune.units import format_size
 
-_DEFAULT_SIGNATURE = "serving_default"
-
 
 def read_requests(
-    path: Path, signature: Signature, signature_name: str | None, shapes: Shapes
+    path: Path, signature: Signature, wanted: str, shapes: Shapes
 ) -> tuple[Iterator[Request], bool]:
-    """The file's requests, and whether they are only a table of rows to be dealt out."""
+    """The file's requests for the `wanted` signature, and whether they are only a table of rows."""
     content = read_bytes(path, MOST_BYTES)
-    wanted = signature_name or _DEFAULT_SIGNATURE
     if content.startswith(b"PK"):
         return _from_npz(_arrays(content, path), path, signature), True
     if is_tfrecord(content):
@@ -44,18 +41,23 @@ def _from_json(path: Path, signature: Signature, wanted: str, shapes: Shapes) ->
     for line, value, _ in read_json_values(path):
         if isinstance(value, dict) and "data" in value:
             yield from read_steps(value, path, signature, shapes)
-        elif not isinstance(value, dict) or wanted == (value.get("signature_name") or wanted):
+            continue
+        listed = isinstance(value, list) and bool(value)
+        for number, body in enumerate(value if listed else [value], start=1):
+            if isinstance(body, dict) and wanted != (body.get("signature_name") or wanted):
+                continue
             try:
-                yield read_body(value, signature)
+                yield read_body(body, signature)
             except Misfit as misfit:
-                raise misfit.at(f"{path}, line {line}") from None
+                place = f"body {number}" if listed else f"line {line}"
+                raise misfit.at(f"{path}, {place}") from None
 
 
 def _from_warmup(
     content: bytes, path: Path, signature: Signature, wanted: str
 ) -> Iterator[Request]:
     for number, record in enumerate(parse_warmup_requests(content, path), start=1):
-        if (record.model_spec.signature_name or _DEFAULT_SIGNATURE) != wanted:
+        if (record.model_spec.signature_name or DEFAULT_SIGNATURE) != wanted:
             continue
         try:
             values = {}

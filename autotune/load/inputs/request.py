@@ -94,8 +94,10 @@ def reshaped(name: str, array: Array, shape: tuple[int, ...]) -> Array:
 
 
 def stated_shape(name: str, shape: Any) -> tuple[int, ...]:
-    if not isinstance(shape, list) or not all(type(n) is int and n >= 0 for n in shape):
+    sizes = typed(shape, TensorSpec(f"the shape of {name}", "UINT32", None))
+    if sizes.ndim != 1:
         raise Misfit(f"the shape of {name} is not a list of sizes")
+    shape = sizes.tolist()
     if len(shape) > 31 or math.prod(filter(None, shape)) > MOST_BYTES:
         raise Misfit(f"the shape of {name} is too large")
     return tuple(shape)
@@ -113,8 +115,8 @@ def numpy_type(spec: TensorSpec) -> np.dtype[Any]:
 def typed(values: Any, spec: TensorSpec) -> Array:
     """JSON values or an array, as the model's type. Nothing is rounded or wrapped to fit."""
     dtype = numpy_type(spec)
-    if isinstance(values, np.ndarray) and values.dtype == dtype:
-        return values
+    if isinstance(values, np.ndarray) and (cast := _cast_at_once(values, dtype)) is not None:
+        return cast
     try:
         array = np.array(values, object)
     except (ValueError, RuntimeError):
@@ -134,6 +136,18 @@ def typed(values: Any, spec: TensorSpec) -> Array:
         if not (number and low <= item <= high and (dtype.kind == "f" or item == int(item))):
             raise _wrong_type(item, spec)
     return array.astype(dtype)
+
+
+def _cast_at_once(array: Array, dtype: np.dtype[Any]) -> Array | None:
+    """None unless every value survives; a look at each then finds the one to name."""
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind not in "iuf" or dtype.kind == "O":
+        return None
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    kept = np.isfinite(cast) == np.isfinite(array) if dtype.kind == "f" else cast == array
+    return cast if np.all(kept) else None
 
 
 def from_base64(text: Any, name: str) -> bytes:

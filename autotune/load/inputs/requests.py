@@ -12,7 +12,7 @@ from autotune.errors import BadInput, nearest_name
 from autotune.files.study_file import LoadSpec
 from autotune.load.inputs.generate import generate
 from autotune.load.inputs.request import MOST_BYTES, MOST_REQUESTS, Request, fits
-from autotune.load.tensors import Array, Signature, Tensors, format_shape
+from autotune.load.tensors import DEFAULT_SIGNATURE, Array, Signature, Tensors, format_shape
 from autotune.units import format_size
 
 
@@ -36,7 +36,7 @@ def make_requests(
         noun, source = "all-zero request" if zero else "generated request", ""
     else:
         path = Path(load.input_data or "")
-        requests = _from_file(path, load, signature, signature_name)
+        requests = _from_file(path, load, signature, signature_name or DEFAULT_SIGNATURE)
         noun, source = "request", f" from {path.name}"
     least, most = min(each.rows for each in requests), max(each.rows for each in requests)
     if signature.max_rows and most > signature.max_rows:
@@ -62,7 +62,7 @@ def _check_shapes(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -
 
 
 def _from_file(
-    path: Path, load: LoadSpec, signature: Signature, signature_name: str | None
+    path: Path, load: LoadSpec, signature: Signature, signature_name: str
 ) -> list[Request]:
     from autotune.load.inputs.files import read_requests  # it brings TensorFlow's messages
 
@@ -71,7 +71,7 @@ def _from_file(
     requests = list(islice(found, MOST_REQUESTS * (rows or 1)))
     if not requests:
         raise BadInput(
-            f"{path} holds no request for the signature {signature_name or 'serving_default'}.",
+            f"{path} holds no request for the signature {signature_name}.",
             "Choose their signature, or give other requests with --input-data.",
         )
     return _dealt(requests, rows) if rows else requests
