@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from autotune.errors import Problem
+from autotune.errors import BadInput, Problem
 from autotune.files.profile import HostRecord
 from autotune.files.study_file import ServerSpec
 from autotune.host.allocator import INSTALL_ALLOCATOR, allocator_knob, installed_allocators
@@ -47,9 +47,9 @@ class Findings:
 
 
 def examine(host: Host, spec: ServerSpec | None) -> Findings:
-    """BadInput for a model that a study would refuse."""
-    server = open_server(spec) if spec else None
-    problems = recover(host)
+    """BadInput for a model with a mistake in it."""
+    server, problems = _open(spec) if spec else (None, [])
+    problems += recover(host)
     record, topology = describe_host(host), read_topology(host)
     pools = split_cpus(topology, None, None)
     knobs = [_kernel_finding(state) for state in survey(host)]
@@ -66,6 +66,17 @@ def examine(host: Host, spec: ServerSpec | None) -> Findings:
         problems += server.problems()
     whole = whole_topology(host)
     return Findings(record, whole, topology, pools, find_servers(), server, knobs, problems)
+
+
+def _open(spec: ServerSpec) -> tuple[Server, list[Problem]]:
+    try:
+        return open_server(spec), []
+    except BadInput as error:
+        # A model can be checked without the real server. If the model is at fault, this fails too.
+        if spec.kind == "command":
+            raise
+        embedded = open_server(spec.model_copy(update={"embedded": True}))
+        return embedded, [Problem(error.message, error.remedy)]
 
 
 def _kernel_finding(state: KnobState) -> KnobFinding:

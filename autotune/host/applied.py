@@ -1,13 +1,14 @@
 """The record of an applied profile and the values from before it. The guard never touches it."""
 
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from autotune.errors import RunFailed
 from autotune.host.journal import RestoreKnob
 from autotune.host.private import private_folder, replace_file, require_private
-from autotune.host.root import Host
+from autotune.host.root import ROOTS_STATE_DIR, Host
 from autotune.knobs import Settings
 
 FORMAT = 1
@@ -30,7 +31,9 @@ def _path(host: Host) -> Path:
 def read_applied(host: Host) -> Applied | None:
     """None after a reboot too: the kernel has started afresh, and the originals are void."""
     path = _path(host)
-    if not path.exists():
+    if host.is_this_machine and os.geteuid() != 0 and not os.path.exists(path):
+        path = ROOTS_STATE_DIR / path.name  # only root can have applied one
+    if not os.path.exists(path):
         return None
     require_private(path.parent, _WHAT)
     require_private(path, _WHAT)

@@ -23,7 +23,7 @@ class CpuCounters:
     """Cumulative figures, of which only the increase means anything."""
 
     def __init__(self, host: Host, cpus: frozenset[int]) -> None:
-        self._cpus = cpus
+        self._host, self._cpus = host, cpus
         self._limited_groups = list(cpu_quotas(host))
         self._switches_by_thread: dict[str, int] = {}
         self._switches = 0
@@ -49,7 +49,8 @@ class CpuCounters:
     def _machine(self) -> dict[str, float]:
         # Busy time is sampled at ticks and idle time is measured, so count what is not idle.
         busy, steal = time.monotonic() * len(self._cpus), 0.0
-        for name, *ticks in map(str.split, read_or_empty("/proc/stat").splitlines()):
+        table = self._host.read("proc/stat") or read_or_empty("/proc/stat")
+        for name, *ticks in map(str.split, table.splitlines()):
             if name[:3] == "cpu" and name[3:] and int(name[3:]) in self._cpus:
                 idle, iowait, irq, softirq, stolen = (int(count) for count in ticks[3:8])
                 busy -= (idle + iowait + irq + softirq + stolen) * _TICK_S

@@ -18,6 +18,10 @@ GUARD_WAIT_S = 6.0
 _BRIEF_WAIT_S = 0.5
 
 
+class InUse(RunFailed):
+    """Someone else holds the lock."""
+
+
 class Lock:
     """An flock, so that it goes with the last process that has it open: the owner or its guard."""
 
@@ -74,7 +78,7 @@ def host_lock(host: Host) -> Iterator[Lock | None]:
             holder = current_holder(host)
             # With its owner dead, the lock is with a guard that has nearly done.
             if time.monotonic() - started > (_BRIEF_WAIT_S if holder else GUARD_WAIT_S):
-                raise RunFailed(
+                raise InUse(
                     f"This host is in use: {holder or last_holder(host).get('who', 'autotune')} "
                     f"holds {path}.",
                     "Wait for it to end, or stop it. `trials` and `report` work meanwhile.",

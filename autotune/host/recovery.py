@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autotune.errors import Problem, RunFailed
 from autotune.host.journal import FORMAT, Journal, RestoreKnob, undo
-from autotune.host.lock import current_holder, host_lock, last_holder, try_lock
+from autotune.host.lock import InUse, current_holder, host_lock, last_holder, try_lock
 from autotune.host.private import require_private
 from autotune.host.root import Host
 
@@ -38,9 +38,16 @@ def replay(host: Host, locked: bool) -> list[Problem]:
         require_private(path.parent, JOURNAL)
         require_private(path, JOURNAL)
         with suppress(FileNotFoundError), path.open("rb") as file:
-            if try_lock(file.fileno()) and path.exists():
-                problems += _replay(host, Journal(path, file.fileno()), locked)
+            journal = Journal(path, file.fileno())
+            # No one who lives can have knobs changed while we hold the host's lock. Whoever has
+            # such a journal open is only looking, and must not make us pass it over.
+            if (try_lock(journal.handle) or (locked and _has_knobs(journal))) and path.exists():
+                problems += _replay(host, journal, locked)
     return problems
+
+
+def _has_knobs(journal: Journal) -> bool:
+    return any(isinstance(step, RestoreKnob) for step in journal.steps())
 
 
 def _replay(host: Host, journal: Journal, locked: bool) -> list[Problem]:
@@ -52,7 +59,7 @@ def _replay(host: Host, journal: Journal, locked: bool) -> list[Problem]:
     if header is None or header.boot_id != host.boot_id() or not steps:
         journal.path.unlink()
         return []
-    if not locked and any(isinstance(step, RestoreKnob) for step in steps):
+    if not locked and _has_knobs(journal):
         return []
     if failures := undo(steps, host.root):
         raise not_restored(failures, journal)
@@ -71,6 +78,6 @@ def recover(host: Host) -> list[Problem]:
     """For a command that writes no knob of its own. It takes the lock only if there is work."""
     problems = replay(host, locked=False)
     if _journals(host) and not current_holder(host):
-        with host_lock(host) as lock:
+        with suppress(InUse), host_lock(host) as lock:
             problems += replay(host, locked=lock is not None)
     return problems

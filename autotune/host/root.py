@@ -8,6 +8,7 @@ from pathlib import Path
 
 from autotune.errors import BadInput
 
+ROOTS_STATE_DIR = Path("/var/lib/autotune")
 _BOOT_ID = "proc/sys/kernel/random/boot_id"
 
 
@@ -60,7 +61,7 @@ def can_create(path: Path) -> bool:
 
 def _default_state_dir() -> Path:
     if os.geteuid() == 0:
-        return Path("/var/lib/autotune")
+        return ROOTS_STATE_DIR
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     own = Path(os.path.abspath(base), "autotune")
     # Service accounts often have no home.

@@ -1,5 +1,6 @@
 """The tuner is stopped in the middle of a trial, in each way that it can be."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -87,7 +88,10 @@ def test_without_a_guard_the_next_owner_restores_from_any_state_folder(trial, ho
     (journal,) = tmp_path.glob("state/*/*.jsonl")
     with journal.open("a") as file:
         file.write('{"kind": "RestoreKnob", "path": "sys/ker')
-    with owning(open_host(host_root, tmp_path / "elsewhere"), "study two", True) as owner:
+    elsewhere = open_host(host_root, tmp_path / "elsewhere")
+    onlooker = journal.open()  # such as a `status` of another terminal
+    fcntl.flock(onlooker, fcntl.LOCK_EX)
+    with onlooker, owning(elsewhere, "study two", writes_knobs=True) as owner:
         assert "study one left changed" in owner.problems[0].cause
         assert trial.restored()
         assert not trial.serving()

@@ -205,11 +205,15 @@ def test_our_own_client_and_the_server_are_not_others(run):
     assert disturbance.other_processes * 100 < max(0, increase["busy_s"] - 0.3) + 0.01
 
 
-def test_throttled_time_is_recorded(run, host_root):
+def test_throttled_and_stolen_time_are_recorded(run, host_root):
     statistics = "sys/fs/cgroup/cpu.stat"
     put(host_root, statistics, "throttled_usec 1000000")
+    put(host_root, "proc/stat", f"cpu 9 9 9 9 9 9 9 9\ncpu{min(CPU)} 0 0 0 0 0 0 0 50 0 0")
     with run(shell("sleep 60", cpus=CPU)) as server:
         before = server.counters()
         put(host_root, statistics, "throttled_usec 3500000")
+        put(host_root, "proc/stat", f"cpu 9 9 9 9 9 9 9 9\ncpu{min(CPU)} 0 0 0 0 0 0 0 150 0 0")
         increase = {name: count - before[name] for name, count in server.counters().items()}
-        assert server.usage(increase, 10)[1].throttled == pytest.approx(0.25, abs=0.05)
+        disturbance = server.usage(increase, 10)[1]
+    assert disturbance.throttled == pytest.approx(0.25, abs=0.05)
+    assert disturbance.steal == pytest.approx(0.1)
