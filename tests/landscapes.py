@@ -4,9 +4,10 @@ import csv
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.knobs import AnyValue, Choice, IntRange, Knob
+from autotune.study.guesses import guesses_by_name
 from autotune.study.space import Space
 from tests.support import DATA
 
@@ -17,6 +18,13 @@ THP = "transparent_hugepage_mode"
 class Landscape:
     space: Space
     truth: Callable  # settings -> throughput, or None where the server dies
+    cpus: int = 1
+    rows_at_once: int = 1
+
+    def with_guesses(self, cpus):
+        """As a study of a user's own command begins, on a host that has `cpus`."""
+        guesses = guesses_by_name(self.space, cpus, self.rows_at_once)
+        return replace(self, space=replace(self.space, guesses=tuple(guesses)))
 
     def best(self):
         points = self.space.points(self.space.large, self.space.nearest({}))
@@ -28,9 +36,9 @@ def knob(name, search, default, group="server", when=None):
     return Knob(name, group, AnyValue(), search, default, when)
 
 
-def space_of(*knobs, guesses=()):
+def space_of(*knobs):
     space = Space(knobs, {})
-    return Space(knobs, space.normal({}), guesses)
+    return Space(knobs, space.normal({}))
 
 
 DEAD_KERNEL_KNOBS = (
@@ -56,13 +64,13 @@ def _hill(value, top, baseline, gain):
     return (1 + gain) ** (1 - (math.log(value / top) / math.log(baseline / top)) ** 2)
 
 
-def guide(_seed):
+def guide(_seed, strength=1):
     """Threads +16%, batch size +7%, one THP mode +2%, and four dead knobs."""
 
     def truth(settings):
         threads = _hill(settings["threads"], 32, 128, 0.16)
         batch = _hill(settings["max_batch_size"], 190, 1000, 0.07)
-        return 1000 * threads * batch * (1.02 if settings[THP] == "always" else 1)
+        return 1000 * (threads * batch * (1.02 if settings[THP] == "always" else 1)) ** strength
 
     return Landscape(GUIDE_SPACE, truth)
 
@@ -86,7 +94,7 @@ def _server(rng):
         buffers = 1 + too_large * max(0, math.log2(limit / waiting))
         return 1000 * instances * rows / (work_ms * buffers + wait_ms)
 
-    return cores, throughput
+    return cores, load, throughput
 
 
 DELAYS = [0, 100, 250, 500, 1000, 2000, 5000, 10000]
@@ -94,20 +102,47 @@ DELAYS = [0, 100, 250, 500, 1000, 2000, 5000, 10000]
 
 def ridge(seed):
     """Instances x threads against the cores, and batch size and delay against the load."""
-    cores, throughput = _server(random.Random(seed))
+    cores, load, throughput = _server(random.Random(seed))
     space = space_of(
         knob("instances", IntRange(1, min(cores, 16), log=True), 1),
         knob("threads", IntRange(1, cores, log=True), cores),
         knob("batch", [1, 2, 4, 8, 16, 32, 64, 128], 1),
         knob("delay", DELAYS, 0),
     )
-    return Landscape(space, lambda s: throughput(*(s[k.name] for k in space.knobs)))
+    return Landscape(space, lambda s: throughput(*(s[k.name] for k in space.knobs)), cores, load)
+
+
+def coarse(seed):
+    """Short lists of values, and another formula: smooth hills with a sharp edge at the cores."""
+    rng = random.Random(seed)
+    cores, load = rng.choice([6, 8, 12, 16, 24]), rng.choice([16, 32, 64])
+    best_threads, best_delay = rng.choice([1, 2, 3, 4]), rng.choice([200, 1000, 3000])
+    steep, half_full = rng.uniform(0.5, 1.5), rng.uniform(2, 10)
+    counts = [1, 2, 3, 4, 6, 8, 12, 16]
+    space = space_of(
+        knob("instances", counts, 1),
+        knob("threads", counts, rng.choice([1, 16])),
+        knob("batch", [1, 4, 8, 16, 32, 64], 1),
+        knob("delay", [0, 200, 1000, 5000], 0),
+    )
+
+    def truth(s):
+        used = s["instances"] * s["threads"] / cores
+        rows = min(s["batch"], max(1, load / s["instances"]))
+        shape = math.exp(-0.12 * math.log(s["threads"] / best_threads) ** 2)
+        timing = 1 / (1 + 0.05 * math.log((s["delay"] + 100) / best_delay) ** 2)
+        unfilled = 1 + (s["batch"] > rows) * s["delay"] / 10_000
+        return (
+            1000 * min(used, used**-steep) * rows / (rows + half_full) * shape * timing / unfilled
+        )
+
+    return Landscape(space, truth, cores, load)
 
 
 def cluttered(seed):
     """The ridge, with a batching switch, an unordered choice, dead knobs and a crash zone."""
     rng = random.Random(seed)
-    cores, throughput = _server(rng)
+    cores, load, throughput = _server(rng)
     kernels = dict(zip("abc", rng.sample([1, 0.9, 0.75], 3), strict=True))
     space = space_of(
         *DEAD_KERNEL_KNOBS,
@@ -128,7 +163,7 @@ def cluttered(seed):
             s["instances"], s["threads"], batch, s.get("delay", 0)
         )
 
-    return Landscape(space, truth)
+    return Landscape(space, truth, cores, load)
 
 
 def replayed(seed):
@@ -142,4 +177,4 @@ def replayed(seed):
         }
     values = [sorted({point[axis] for point in table}) for axis in range(len(names))]
     space = space_of(*(knob(name, v, v[0]) for name, v in zip(names, values, strict=True)))
-    return Landscape(space, lambda settings: table[tuple(settings[name] for name in names)])
+    return Landscape(space, lambda settings: table[tuple(settings[name] for name in names)], 1, 256)

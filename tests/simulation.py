@@ -7,6 +7,7 @@ import optuna
 
 from autotune.measurement import Measurement
 from autotune.study.budget import Budget
+from autotune.study.confirm import Confirmation
 from autotune.study.lab import Lab
 from autotune.study.method import tune
 from autotune.study.runs import Outcome
@@ -45,7 +46,13 @@ def lab_for(landscape, seed, noise, budget, drift=False, store=None):
 def whole_study(landscape, seed, noise, trials, starts, drift=False):
     lab = lab_for(landscape, seed, noise, Budget(1e9, trials, starts), drift)
     tune(lab)
-    return lab, verdict_of(lab.store, landscape.space.baseline, 1)
+    return lab, verdict_of(lab.store, landscape.space, 1)
+
+
+def true_gain(landscape, lab):
+    """In percent, of the candidate that the study confirmed or failed to."""
+    candidate = lab.store.recall("confirmation", Confirmation).candidate
+    return 100 * (landscape.truth(candidate) / landscape.truth(lab.space.baseline) - 1)
 
 
 def our_search(landscape, seed, noise, trials):
@@ -87,9 +94,8 @@ def tpe_search(landscape, seed, noise, trials):
     return history
 
 
-def progress(landscape, history):
+def progress(landscape, history, best):
     """After each trial, the true worth of the best reading so far, as a share of the optimum."""
-    best = landscape.best()
     picks = (max(history[:n], key=lambda trial: trial[1])[0] for n in range(1, len(history) + 1))
     return [(landscape.truth(pick) or 0) / best for pick in picks]
 

@@ -17,6 +17,9 @@ _SERVER_KEYS = {name: name for name in ServerSpec.model_fields} | {
 def override(document: Document, flags: Mapping[str, Any]) -> None:
     """`flags` are a command's arguments, which are named as the study file's keys."""
     given = {name: value for name, value in flags.items() if value not in (None, False, [])}
+    if empty := [name for name, value in given.items() if value == ""]:
+        # As from a shell variable that is not set. In a file, an empty value means the default.
+        raise BadInput(f"--{empty[0].replace('_', '-')} is empty.", "Give it a value.")
     _drop_displaced(document, "load", given, concurrency="request_rate", request_rate="concurrency")
     _drop_displaced(document, "server", given, embedded="binary", server_binary="embedded")
     _drop_displaced(document, "server", given, model="model_version")
@@ -29,8 +32,6 @@ def override(document: Document, flags: Mapping[str, Any]) -> None:
         document.override(("slo", percentile.strip().lower()), time, "--slo")
     for name, value in given.items():
         flag = "--" + name.replace("_", "-")
-        if value == "" and (name in _SERVER_KEYS or name in StudySpec.model_fields):
-            raise BadInput(f"{flag} is empty.", "Give it a value, or leave it out.")
         if name in _SERVER_KEYS:
             document.override(("server", _SERVER_KEYS[name]), value, flag)
         elif name in StudySpec.model_fields:

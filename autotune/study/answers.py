@@ -53,10 +53,10 @@ class Answers:
                     self._expected[index, name] = stored[f"arr_{number}"]
             self._source, self.varying = about["source"], set(about["varying"])
 
-    def check(self, settings: object, seen: Seen, sound: bool) -> str | None:
+    def check(self, settings: object, seen: Seen) -> str | None:
         """What is wrong with these replies, if anything.
 
-        The first `sound` run gives the right answers. An output that differs between replies under
+        The first run with replies gives the right answers. An output that differs between replies under
         those same settings varies by itself, and is not checked from then on.
         """
         replies = [
@@ -64,7 +64,7 @@ class Answers:
             for index, several in seen.items()
             for outputs in several
         ]
-        if self._source is None and sound:
+        if self._source is None and replies:
             self._source = settings
         if settings != self._source:
             wrong = self._differences(replies)

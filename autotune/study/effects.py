@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from autotune.knobs import Knob, Settings, Value
 from autotune.stats import Estimate
 from autotune.study import screen
+from autotune.study.axes import Axes
 from autotune.study.confirm import SMALLEST_GAIN
-from autotune.study.runs import Run
+from autotune.study.runs import Run, noise_of
 from autotune.study.space import Space, acting
 from autotune.study.store import Store
-from autotune.study.surrogate import Axes, Surrogate
+from autotune.study.surrogate import Surrogate
 
 RISK = 0.05
 MODEL_RISK = 0.01  # stricter, as the search's runs are in no random order and drift can fool it
-FEWEST_RUNS = 4
 MOST_RUNS = 300
 
 
@@ -50,8 +50,9 @@ def knob_effects(store: Store, space: Space, sign: int) -> list[KnobEffects]:
     runs = [run for run in store.runs if run.score and not run.wrong_answers][:MOST_RUNS]
     good = [run for run in runs if run.ok]
     model, centre = None, space.baseline
-    if len(runs) >= FEWEST_RUNS and good and space.varied:
-        model = Surrogate(Axes(space), [r.settings for r in runs], [r.merit(sign) for r in runs])
+    if noise := noise_of(store.runs):
+        points, merits = [run.settings for run in runs], [run.merit(sign) for run in runs]
+        model = Surrogate(Axes(space), points, merits, [noise.spread] * len(runs))
         centre = good[int(model.predict([run.settings for run in good])[0].argmax())].settings
 
     rows = []
@@ -61,8 +62,9 @@ def knob_effects(store: Store, space: Space, sign: int) -> list[KnobEffects]:
             rows.append(_summary(knob, default, designed[knob.name], "design", screen.RISK))
         elif (
             model
+            and noise
             and knob.group != "host"
-            and (found := _modelled(model, space, knob, centre, runs))
+            and (found := _modelled(model, space, knob, centre, runs, noise.freedom))
         ):
             default, estimates = found
             rows.append(_summary(knob, default, estimates, "model", MODEL_RISK / 2))
@@ -72,7 +74,7 @@ def knob_effects(store: Store, space: Space, sign: int) -> list[KnobEffects]:
 
 
 def _modelled(
-    model: Surrogate, space: Space, knob: Knob, centre: Settings, runs: list[Run]
+    model: Surrogate, space: Space, knob: Knob, centre: Settings, runs: list[Run], freedom: int
 ) -> tuple[Value, dict[Value, Estimate]] | None:
     tried = [run.settings for run in runs if knob.name in run.settings]
     if tried and knob.name not in centre:
@@ -93,7 +95,7 @@ def _modelled(
 
     values = dict.fromkeys(settings[knob.name] for settings in tried)
     estimates = {
-        value: Estimate(*model.difference(moved(value), moved(default)), freedom=len(runs) - 1)
+        value: Estimate(*model.difference(moved(value), moved(default)), freedom=freedom)
         for value in values
         if acting(knob, value) != acting(knob, default)
     }

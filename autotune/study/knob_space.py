@@ -9,7 +9,7 @@ from autotune.errors import Problem, nearest_name
 from autotune.files.document import Document, Key
 from autotune.files.study_file import SpaceEntry, StudySpec
 from autotune.host.kernel import KnobState
-from autotune.knobs import AnyValue, Choice, IntRange, Knob, Settings, Value, normalise, spell
+from autotune.knobs import AnyValue, Choice, IntRange, Knob, Value, normalise, spell
 from autotune.study.space import Space
 
 FRACTION_STEPS = 9
@@ -20,7 +20,6 @@ def build_space(
     document: Document,
     kernel: Sequence[KnobState],
     others: Sequence[Knob],
-    guesses: Sequence[Settings],
 ) -> tuple[Space, dict[str, Problem]]:
     """Also returns why each wanted kernel knob cannot be tuned."""
     states = {state.name: state for state in kernel}
@@ -47,7 +46,7 @@ def build_space(
             knob = replace(knob, search=Choice((knob.default,)))
         knobs.append(knob)
 
-    space = Space(tuple(knobs), normalise({}, knobs), tuple(guesses))
+    space = Space(tuple(knobs), normalise({}, knobs))
     _refuse_idle_entries(space, spec, document)
     return space, untunable
 

@@ -18,6 +18,7 @@ from autotune.study.space import Space
 from autotune.study.store import Store
 
 MOST_VOIDED = 3
+AGAIN = "/again"
 
 # The run to make, and the best score so far if the run may be stopped early for trailing it.
 Measure = Callable[[Run, float | None], Outcome]
@@ -55,7 +56,10 @@ class Lab:
         return next((run for run in self.runs if run.step == step and run.finished), None)
 
     def runs_of(self, settings: Settings) -> list[Run]:
-        return [run for run in self.runs if run.settings == settings and run.finished]
+        """Without a run whose answers were misjudged, and which was made again for that."""
+        runs = [run for run in self.runs if run.settings == settings and run.finished]
+        steps = {run.step for run in runs}
+        return [run for run in runs if run.step + AGAIN not in steps]
 
     def run(self, role: Role, step: str, settings: Settings | None = None) -> Run:
         """Without `settings`, Optuna's sampler chooses them."""

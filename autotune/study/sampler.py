@@ -16,16 +16,18 @@ from optuna.trial import FrozenTrial
 from scipy.special import ndtr
 
 from autotune.knobs import Knob, Settings
+from autotune.study.axes import Axes
 from autotune.study.runs import TRIAL_ROLES, Run, key_of
 from autotune.study.space import Space
-from autotune.study.surrogate import Axes, Surrogate
+from autotune.study.surrogate import Surrogate
 
-POWER = 0.01
-CRASH = 1
-EXPLORE = 1.0
-OPENING = 5  # runs before the model is asked, the baseline included
+OPENING = 4  # runs before the model is asked, the baseline included
+STEPS = (-8, -4, -2, -1, 1, 2, 4, 8)
+NOISE = 0.03
+FAR_NOISE = 0.12
+CRASH = 2  # counts as this many times over a limit
 RANDOM_CANDIDATES = 100
-LEADERS_EXPLORED = 3
+LEADERS_EXPLORED = 2
 
 
 def lessons(runs: Sequence[Run]) -> list[Run]:
@@ -34,20 +36,14 @@ def lessons(runs: Sequence[Run]) -> list[Run]:
     return list({key_of(run.settings): run for run in taught}.values())
 
 
-def worth(runs: Sequence[Run], sign: int) -> list[float]:
-    """Each score as a share of the best, so that the model spends itself on the good end.
-
-    A run that broke a limit ranks below the typical good one, the more so the further it missed.
-    """
-    merits = {run.number: run.merit(sign) for run in runs if run.state != "infeasible"}
-    best = max(merits.values(), default=0)
-    shares = {number: math.exp(merit - best) for number, merit in merits.items()}
-    typical, least = median(shares.values() or [1]), min(shares.values(), default=0)
-    ys = [
-        shares.get(run.number, 0.8 * max(typical / run.excess, (typical if CRASH else least) / 2))
-        for run in runs
-    ]
-    return [(y**POWER - 1) / POWER for y in ys]
+def model_of(runs: Sequence[Run], axes: Axes, sign: int) -> Surrogate:
+    """A run that failed counts as below the typical good one, the more so the further it missed."""
+    scored = {run.number: run.merit(sign) for run in runs if run.state != "infeasible"}
+    typical = median(scored.values() or [0])
+    merits = [scored.get(r.number, typical - 0.3 - math.log(min(r.excess, CRASH))) for r in runs]
+    # The model need not fit poor runs closely, and so keeps its detail for the good ones.
+    noise = [NOISE + FAR_NOISE * (max(merits) - merit) for merit in merits]
+    return Surrogate(axes, [run.settings for run in runs], merits, noise)
 
 
 class Sampler(BaseSampler):
@@ -80,8 +76,7 @@ class Sampler(BaseSampler):
         return self._start[param_name]
 
     def model(self) -> Surrogate:
-        runs = lessons(self._runs())
-        return Surrogate(self._axes, [run.settings for run in runs], worth(runs, self._sign))
+        return model_of(lessons(self._runs()), self._axes, self._sign)
 
     def untried(self, knobs: Sequence[Knob]) -> Iterator[Settings]:
         """The combinations of `knobs` that no trial has had."""
@@ -126,7 +121,6 @@ class Sampler(BaseSampler):
         for index in np.argsort(-expected)[:LEADERS_EXPLORED]:
             candidates += fresh(list(self._around(self.space.nearest(runs[index].settings), rng)))
         mean, spread = model.predict(candidates)
-        spread = spread * EXPLORE
         z = (mean - expected.max()) / spread
         improvement = spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
         return candidates[int(np.argmax(improvement))]
@@ -145,10 +139,11 @@ class Sampler(BaseSampler):
         return settings
 
     def _spread(self, candidates: list[Settings], runs: Sequence[Run]) -> Settings:
-        """A point far from those tried, but not the farthest, which is always a corner."""
-        gaps = self._axes.of(candidates)[:, None] - self._axes.of([run.settings for run in runs])
-        order = np.argsort((gaps**2 @ self._axes.weights).min(axis=1))
-        point = candidates[order[len(order) * 3 // 4]]
+        """A point far from those tried, and not in a corner, where the peak seldom is."""
+        x, tried = self._axes.of(candidates), self._axes.of([run.settings for run in runs])
+        distance = ((x[:, None] - tried) ** 2).sum(axis=2).min(axis=1)
+        cornered = ((x[:, self._axes.counts] - 0.5) ** 2).sum(axis=1)
+        point = candidates[int(np.argmax(distance - 2 * cornered))]
         varied = self._vary_small(point, len(runs))
         repeats = self._identity(varied, self.space.varied) in self._tried(self.space.varied)
         return point if repeats else varied
@@ -166,7 +161,7 @@ class Sampler(BaseSampler):
             if space.ordered(knob) and knob.group != "host":
                 values = space.values[knob.name]
                 here = values.index(centre[knob.name])
-                steps = (-4, -2, -1, 1, 2, 4)
+                steps = STEPS
                 near[knob.name] = [values[here + s] for s in steps if 0 <= here + s < len(values)]
         for one, two in combinations(near, 2):
             for first, second in product(near[one], near[two]):

@@ -12,17 +12,18 @@ import numpy as np
 
 from autotune.knobs import IntRange, Settings, Value
 from autotune.stats import LEAST_NOISE, Estimate
+from autotune.study import prune
+from autotune.study.axes import Array
 from autotune.study.confirm import SMALLEST_GAIN
 from autotune.study.lab import Lab
 from autotune.study.runs import Run
 from autotune.study.space import Space
-from autotune.study.surrogate import Array
 
 BLOCK = 12  # divides by 2, 3, 4 and 6 values
 MOST_VALUES = 6
 MOST_BLOCKS = 24
 SPARE_RUNS = 8  # beyond the unknowns, to estimate the noise from
-RISK = 0.025  # for each knob, of recommending it when it does nothing
+RISK = 0.025  # for each kernel knob, of recommending it when it does nothing
 
 Factors = dict[str, list[Value]]  # each knob's values, the baseline's first
 
@@ -66,8 +67,10 @@ def screen(lab: Lab, design: Design) -> Settings:
             break
     chosen = dict(design.centre)
     for name, estimates in effects.items():
+        # Any other knob has had one chance already, in the pruning.
+        risk = RISK if any(knob.name == name for knob in lab.space.small) else prune.RISK
         value, best = max(estimates.items(), key=lambda item: item[1].value)
-        if best.value > max(best.margin(RISK / len(estimates)), SMALLEST_GAIN):
+        if best.value > max(best.margin(risk / len(estimates)), SMALLEST_GAIN):
             chosen[name] = value
     return lab.space.normal(chosen)
 

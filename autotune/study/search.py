@@ -1,17 +1,19 @@
 """The baseline, the search, and the re-test that picks a winner among its leaders."""
 
+import math
 from statistics import fmean
 
 from autotune.errors import RunFailed
 from autotune.knobs import Knob, Settings
 from autotune.study.confirm import reserved_starts
-from autotune.study.lab import Lab
+from autotune.study.lab import AGAIN, Lab
 from autotune.study.runs import TRIAL_ROLES, Run, key_of, noise_of
 from autotune.study.sampler import Sampler, lessons
 
 SEARCH_SHARE = 0.35  # of the time, when --trials does not say
 MOST_SILENT = 6  # starts in a row that serve nothing, before the fault is taken to be elsewhere
 LEADERS = 4
+FAR_BEHIND = 0.2  # a logarithm: too far to be luck, so not worth a start
 RETEST_SHARE = 0.2  # of the starts left
 RETEST_ROUNDS = 3
 
@@ -59,7 +61,7 @@ def _ask_the_reference_again(lab: Lab, accused: Run) -> None:
     reference = next(run for run in lab.runs if run.metrics and not run.wrong_answers)
     again = lab.run("retest", "retest/answers", reference.settings)
     if set(again.unchecked_outputs) > set(accused.unchecked_outputs):
-        lab.run("search", f"{accused.step}/again", accused.settings)
+        lab.run("search", accused.step + AGAIN, accused.settings)
 
 
 def retest(lab: Lab, sampler: Sampler, held_back: list[Knob]) -> Settings | None:
@@ -83,10 +85,10 @@ def retest(lab: Lab, sampler: Sampler, held_back: list[Knob]) -> Settings | None
     if not spare:
         return next((settings for _, settings in queue.values()), None)
     racers: list[Settings] = []
-    lead = 0.0
+    lead = -math.inf
     for index, (worth, settings) in enumerate(queue.values()):
         full = len(racers) >= min(LEADERS, max(1, spare // 2))
-        if spare <= 0 or full or (racers and worth < 0.8 * lead):
+        if spare <= 0 or full or (racers and worth < lead - FAR_BEHIND):
             break
         spare -= 1
         if lab.run("retest", f"retest/0/{index}", settings).ok:

@@ -1,7 +1,7 @@
 """From what the user asked for to a plan, and to the means of measuring it."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.errors import Problem
 from autotune.files.document import Document
@@ -12,12 +12,12 @@ from autotune.host.kernel import KERNEL_KNOBS, survey
 from autotune.host.placement import Pools, placement_knobs, split_cpus
 from autotune.host.root import Host
 from autotune.host.topology import Topology, read_topology
-from autotune.knobs import Choice, Knob, Settings
 from autotune.load.traffic import Traffic, prepare
 from autotune.servers.assemble import demand_for
 from autotune.servers.catalog import open_server
 from autotune.servers.server import Demand, Server
 from autotune.study.budget import Budget
+from autotune.study.guesses import guesses_by_name, placement_guesses
 from autotune.study.knob_space import build_space
 from autotune.study.objectives import objective_for
 from autotune.study.plan import (
@@ -60,16 +60,19 @@ class Setup:
         cpus = self.topology.usable_count(pool)
         placement = placement_knobs(self.topology, pool)
         knobs = [*server.knobs(cpus, self.demand, len(pool)), allocator_knob(), *placement]
-        guesses = server.first_guesses(cpus, self.demand)
-        guesses += _placement_guesses(placement, guesses[0] if guesses else {})
-        space, untunable = build_space(spec, self.document, survey(self.host), knobs, guesses)
+        space, untunable = build_space(spec, self.document, survey(self.host), knobs)
+        rows_at_once = self.demand.rows * self.demand.concurrency
+        guesses = server.first_guesses(cpus, self.demand) or guesses_by_name(
+            space, cpus, rows_at_once
+        )
+        guesses += placement_guesses(placement, guesses[0] if guesses else {})
         seconds = DEMO_SECONDS if server.is_demo and not spec.trials else MODEL_SECONDS
         return Plan(
             spec=spec,
             asked=self.asked.plain(),
             engine=server.engine,
             host=describe_host(self.host),
-            space=space,
+            space=replace(space, guesses=tuple(guesses)),
             budget=Budget.of(spec.trials, spec.time_budget, seconds),
             fingerprints={
                 "model": server.fingerprint(),
@@ -131,16 +134,3 @@ def _traffic(server: Server, spec: StudySpec, watcher: Watcher) -> Traffic | Non
     if signature is None and server.target.protocol != "http":
         return None
     return prepare(server.target, spec.load, signature, spec.seed or 0)
-
-
-def _placement_guesses(placement: list[Knob], first: Settings) -> list[Settings]:
-    """The guide's advice, where the host has a choice: one node's CPUs with that node's memory."""
-    binding, policy = (knob.search for knob in placement)
-    assert isinstance(binding, Choice) and isinstance(policy, Choice)
-    node = next((value for value in binding.values if str(value).startswith("node")), "pool")
-    guesses: list[Settings] = []
-    if "bind" in policy.values:
-        guesses.append(first | {"cpu_binding": node, "memory_policy": "bind"})
-    if "physical" in binding.values:
-        guesses.append(first | {"cpu_binding": "physical"})
-    return guesses

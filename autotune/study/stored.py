@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from autotune.errors import BadInput, DoesNotFit
-from autotune.files.profile import FORMAT, Evidence, Profile
+from autotune.files.profile import FORMAT, Evidence, Gain, Profile
 from autotune.files.study_file import Conditions
 from autotune.knobs import Settings
 from autotune.study import journal
@@ -40,7 +40,7 @@ class StoredStudy:
 
     @cached_property
     def verdict(self) -> Verdict | None:
-        return verdict_of(self.store, self.plan.space.baseline, self.plan.objective.sign)
+        return verdict_of(self.store, self.plan.space, self.plan.objective.sign)
 
     @property
     def profile_path(self) -> Path | None:
@@ -100,6 +100,7 @@ class StoredStudy:
         judged = verdict if verdict and settings == verdict.best else None
         confirmed = judged if judged and judged.recommends else None
         ending = self.store.recall("ending", Ending)
+        gain = confirmed and confirmed.gain
         evidence = Evidence.model_construct(
             confirmed=bool(confirmed),
             engine=plan.engine.name,
@@ -108,7 +109,7 @@ class StoredStudy:
             trial=trial,
             date=ending and ending.date,
             verdict=judged and judged.kind,
-            gain=confirmed and confirmed.gain,
+            gain=gain and Gain(**{name: round(value, 2) for name, value in gain}),
             pairs=confirmed and confirmed.pairs,
             notes=tuple(self.notes() if confirmed else ()),
         )

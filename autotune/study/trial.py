@@ -135,7 +135,7 @@ class Trials:
         metrics, score = reading.metrics, self._plan.objective.score(reading.metrics) or None
         try:
             seen = {i: [*map(traffic.decode, dict.fromkeys(each))] for i, each in replies.items()}
-            wrong = self._answers.check(run.settings, seen, sound=bool(seen))
+            wrong = self._answers.check(run.settings, seen)
         except ValueError as error:
             wrong = f"a reply cannot be read: {error}"
         faults = [describe(check) for check in reading.checks if check.broken]

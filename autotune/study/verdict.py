@@ -17,6 +17,7 @@ from autotune.study.confirm import (
 )
 from autotune.study.method import Pick
 from autotune.study.runs import Run, noise_of
+from autotune.study.space import Space
 from autotune.study.store import Store
 
 Kind = Literal["gain", "meets_limits", "no_gain_shown", "infeasible", "worse"]
@@ -43,11 +44,11 @@ class Verdict:
         return 3 if self.kind in ("infeasible", "worse") else 0
 
 
-def verdict_of(store: Store, baseline: Settings, sign: int) -> Verdict | None:
+def verdict_of(store: Store, space: Space, sign: int) -> Verdict | None:
     """None until the study has finished."""
     if not store.recall("finished", bool):
         return None
-    runs = [run for run in store.runs if run.finished]
+    runs, baseline = [run for run in store.runs if run.finished], space.baseline
     choice = store.recall("candidate", Pick)  # `verify` has none: its candidate was given
     plan = store.recall("confirmation", Confirmation)
     result = plan and standing(plan, runs, sign)
@@ -70,6 +71,8 @@ def verdict_of(store: Store, baseline: Settings, sign: int) -> Verdict | None:
             best, after = plan.candidate, result.candidate
         elif gain and gain.high < 0 and not choice:
             kind = "worse"
+    elif not choice and space.origin == baseline:
+        notes.append("The profile's settings are the same as its baseline's.")
     elif not choice or choice.settings not in (None, baseline):
         notes.append(
             f"Nothing was confirmed: that takes {2 * FEWEST_PAIRS} more starts than the budget "

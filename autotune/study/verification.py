@@ -10,7 +10,6 @@ from autotune.host.applied import read_applied
 from autotune.host.describe import describe_host, shape_differences
 from autotune.host.kernel import KERNEL_KNOBS
 from autotune.host.root import Host
-from autotune.knobs import Choice, Settings
 from autotune.study.plan import Plan
 from autotune.study.setup import Setup
 from autotune.study.space import Space
@@ -25,46 +24,35 @@ def document_for(profile: Profile, host: Host) -> Document:
     data = {key: written[key] for key in (*Conditions.model_fields, "server") if key in written}
     if _differences(profile, host):
         data = {key: value for key, value in data.items() if not key.endswith("_cpus")}
-    # A study reads kernel knobs from the host, where this profile may be applied; see `plan_for`.
-    baseline = {name: value for name, value in profile.baseline.items() if name not in _KERNEL}
-    pins = {name: profile.baseline[name] for name in profile.baseline.keys() & _KERNEL}
+    # A study takes kernel knobs from the host, where the profile may be applied; see `plan_for`.
+    kernel = {name: value for name, value in profile.baseline.items() if name in _KERNEL}
+    others = {name: value for name, value in profile.baseline.items() if name not in _KERNEL}
     return Document(
-        data=data | {"tune": [], "space": pins | profile.settings, "baseline": baseline}
+        data=data | {"tune": [], "space": kernel | profile.settings, "baseline": others}
     )
 
 
 def plan_for(setup: Setup, profile: Profile, label: str, problems: list[Problem]) -> Plan:
-    plan = setup.plan(problems)
-    now, applied = plan.space.baseline, read_applied(setup.host)
-    recorded = (applied.originals if applied else {}) | profile.baseline
-    baseline: Settings = now | {
-        name: recorded[name] for name in recorded.keys() & now.keys() & _KERNEL
-    }
-    for name, problem in plan.untunable.items():
-        wanted = {side[name] for side in (profile.settings, recorded) if name in side}
-        # One that the profile leaves alone matters to neither side.
-        if len(wanted) > 1 or (name not in recorded and wanted != {now.get(name)}):
+    """Its baseline has the recorded kernel values, or else those from before `apply`."""
+    plan, applied = setup.plan(problems), read_applied(setup.host)
+    now, pins = plan.space.baseline, profile.baseline | profile.settings
+    before = now | (applied.originals if applied else {}) | profile.baseline
+    baseline = dict(now)
+    for name in sorted(pins.keys() & _KERNEL):
+        if name not in plan.untunable:
+            baseline[name] = before[name]
+        elif pins[name] != before.get(name):  # one that is the same on both sides can be left
+            problem = plan.untunable[name]
             raise DoesNotFit(f"{name} cannot be set here: {problem.cause}.", problem.remedy)
-        if name in now:
-            baseline[name] = now[name]
-    knobs = tuple(
-        replace(
-            knob,
-            default=baseline[knob.name],
-            search=knob.search if knob.name in profile.settings else Choice((baseline[knob.name],)),
-        )
-        if knob.group == "host"
-        else knob
-        for knob in plan.space.knobs
-    )
+    knobs = [replace(k, default=baseline.get(k.name, k.default)) for k in plan.space.knobs]
+    space = Space(tuple(knobs), baseline)
+
     problems = list(plan.problems)
     if differences := _differences(profile, setup.host):
         cause = f"The profile was measured on another shape of host ({'; '.join(differences)})."
         problems.append(Problem(cause, "Its CPU pools are chosen afresh."))
     budget = plan.budget if plan.spec.time_budget else replace(plan.budget, starts=DEFAULT_STARTS)
-    return replace(
-        plan, space=Space(knobs, baseline), budget=budget, problems=tuple(problems), verifies=label
-    )
+    return replace(plan, space=space, budget=budget, problems=tuple(problems), verifies=label)
 
 
 def _differences(profile: Profile, host: Host) -> list[str]:

@@ -1,0 +1,114 @@
+"""Simulated studies against the targets in docs/method.md. Exits 1 if one is missed."""
+
+import argparse
+import math
+import os
+import random
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from statistics import median
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are tiny; use processes instead
+
+from tests import landscapes, simulation
+
+missed = []
+
+
+def report(label, figure, target="", met=True):
+    print(f"{label:62} {figure:>14}  {target}{'' if met else '  MISSED'}", flush=True)
+    missed.extend([] if met else [label])
+
+
+def null_study(drift, seed):
+    noise = random.Random(f"{seed}/noise").uniform(0.02, 0.10)
+    lab, verdict = simulation.whole_study(landscapes.flat(seed), seed, noise, 10, 70, drift)
+    readings = [run.score for run in lab.runs if run.role in ("baseline", "search")]
+    return verdict.kind == "gain", max(readings) / readings[0] - 1
+
+
+def covered_study(seed):
+    rng = random.Random(f"{seed}/noise")
+    landscape = landscapes.guide(seed, strength=rng.uniform(0.1, 1.5))
+    noise, drift = rng.uniform(0.02, 0.10), seed % 2
+    lab, verdict = simulation.whole_study(landscape, seed, noise, 10, 44, drift)
+    return (
+        verdict.gain
+        and verdict.gain.low <= simulation.true_gain(landscape, lab) <= verdict.gain.high
+    )
+
+
+def guide_study(seed):
+    lab, verdict = simulation.whole_study(landscapes.guide(seed), seed, 0.02, 30, 150)
+    changed = {name for name, value in verdict.best.items() if value != lab.space.baseline[name]}
+    if verdict.best[landscapes.THP] != "always":
+        changed.discard(landscapes.THP)
+    return changed, len(lab.runs)
+
+
+def race(family, seed):
+    landscape = family(seed)
+    histories = (
+        simulation.our_search(landscape.with_guesses(landscape.cpus), seed, 0.02, 40),
+        simulation.our_search(landscape, seed, 0.02, 40),
+        simulation.tpe_search(landscape, seed, 0.02, 100),
+    )
+    best = landscape.best()
+    return [simulation.progress(landscape, history, best) for history in histories]
+
+
+def false_gains(pool):
+    for drift in (False, True):
+        claims, luck = zip(
+            *pool.map(partial(null_study, drift), range(1000), chunksize=20), strict=True
+        )
+        label = f"Dead knobs, 2-10% noise, {'with' if drift else 'no'} drift"
+        report(f"{label}: claim a gain", f"{sum(claims)} of 1000", "<= 50", sum(claims) <= 50)
+        report("  the best reading's median lead over the baseline's", f"{median(luck):.1%}")
+
+
+def coverage(pool):
+    held = [
+        result for result in pool.map(covered_study, range(500), chunksize=20) if result is not None
+    ]
+    met = sum(held) >= 0.9 * len(held)
+    report("The interval covers the true gain", f"{sum(held)} of {len(held)}", ">= 90%", met)
+
+
+def guide(pool):
+    results = list(pool.map(guide_study, range(200), chunksize=10))
+    counts = Counter(name for changed, _ in results for name in changed)
+    most = max(starts for _, starts in results)
+    report("The guide's host: most starts in a study", str(most), "<= 150", most <= 150)
+    for knob in landscapes.GUIDE_SPACE.knobs:
+        share, dead = counts[knob.name] / len(results), knob in landscapes.DEAD_KERNEL_KNOBS
+        target = "<= 10%" if dead else ">= 80%" if knob.name == landscapes.THP else ""
+        met = not target or (share <= 0.1 if dead else share >= 0.8)
+        report(f"  recommends {knob.name}", f"{share:.1%}", target, met)
+
+
+def speed(pool):
+    for family in (landscapes.ridge, landscapes.coarse, landscapes.cluttered, landscapes.replayed):
+        curves = list(zip(*pool.map(partial(race, family), range(100, 140)), strict=True))
+        worth = [median(curve[:24][-1] for curve in method) for method in curves]
+        trials = [median(simulation.trials_to(0.9, curve) for curve in method) for method in curves]
+        for index, method in enumerate(("ours", "ours, without guesses", "default TPE")):
+            needed = (
+                f"{trials[index]:g}" if trials[index] < math.inf else f">{len(curves[index][0])}"
+            )
+            met = index > 0 or (worth[0] >= 0.9 and trials[0] <= min(trials[2], 100) / 2)
+            target = "" if index else ">= 90%, half of TPE's"
+            label = f"{family.__name__}, {method}: at 24 trials, trials to 90%"
+            report(label, f"{worth[index]:.1%}, {needed}", target, met)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (false_gains, coverage, guide, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    with ProcessPoolExecutor() as pool:
+        for name in parser.parse_args().only or parts:
+            parts[name](pool)
+    sys.exit(bool(missed))

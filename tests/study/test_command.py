@@ -1,0 +1,226 @@
+"""Whole studies through the real command, on a server whose best settings are known."""
+
+import csv
+import io
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import optuna
+import pytest
+import yaml
+
+from tests.support import AUTOTUNE, SNAPSHOTS, autotune, autotune_json, make_host_root, toy_study
+
+
+def starts(folder):
+    return [json.loads(line) for line in (folder / "starts.jsonl").read_text().splitlines()]
+
+
+def files_under(root):
+    return {
+        path: path.read_bytes()
+        for top in ("proc", "sys")
+        for path in (root / top).rglob("*")
+        if path.is_file()
+    }
+
+
+def test_only_the_true_knob_is_recommended_and_every_command_reads_the_result(tmp_path):
+    study = toy_study(
+        tmp_path,
+        *("--colour", "{colour}", "--mode", "{mode}", "--record", tmp_path / "starts.jsonl"),
+        space={"workers": [1, 4, 16], "colour": ["red", "=[bold]blue"], "mode": ["exact", "fast"]},
+        baseline={"workers": 1, "colour": "red", "mode": "exact"},
+        trials=12,
+        seed=1,
+    )
+    result = autotune_json("study", "--config", study, "--name", "known")
+    assert (result["verdict"], result["changes"]) == ("gain", {"workers": 4})
+    assert result["best"]["settings"] == result["baseline"]["settings"] | result["changes"]
+    assert 0 < result["gain"]["low"] < result["gain"]["percent"] < result["gain"]["high"]
+    assert result["server_starts"] == len(starts(tmp_path))
+    assert result["engine"] == "command"
+    assert result["best"]["metrics"]["server"]["peak_memory_bytes"] > 2**20
+
+    trials = autotune_json("trials")["trials"]
+    assert len({json.dumps(trial["settings"]) for trial in trials}) == len(trials) == 12
+    for trial in trials:
+        if trial["settings"]["workers"] == 16:
+            assert trial["state"] == "infeasible"
+            assert "exited with code 1: fatal: cannot start 16 workers" in trial["reason"]
+        elif trial["settings"]["mode"] == "fast":
+            assert (trial["state"], trial["reason"][:13]) == ("infeasible", "wrong answers")
+    assert "colour==[bold]blue" in autotune("trials").stdout
+    rows = list(csv.DictReader(io.StringIO(autotune("trials", "--all", "--csv").stdout)))
+    assert len(rows) == result["server_starts"]
+    assert {row["colour"] for row in rows} == {"red", "'=[bold]blue"}
+
+    autotune("export", "-o", "p.yaml")
+    profile = yaml.safe_load(Path("p.yaml").read_text())
+    assert profile["settings"] == result["best"]["settings"]
+    assert profile["evidence"]["confirmed"] is True
+    assert Path(result["profile"]).read_text() == Path("p.yaml").read_text()
+    assert "--force" in autotune("export", "-o", "p.yaml", expect=2).stderr
+    autotune("export", "--trial", "0", "-o", "p0.yaml")
+    assert Path("p0.yaml").read_text().startswith("# Unconfirmed")
+    crashed = next(trial["number"] for trial in trials if trial["state"] == "infeasible")
+    autotune("export", "--trial", crashed, "-o", "no.yaml", expect=3)
+    assert autotune_json("compare", "baseline", "known:best", "p.yaml")["differences"] == {
+        "workers": [1, 4, 4]
+    }
+    knobs = {row["knob"]: row for row in autotune_json("report")["knobs"]}
+    assert knobs["workers"]["best"]["value"] == 4
+    assert knobs["workers"]["importance_percent"] > 90
+
+    # A finished study cannot be drawn again, and a changed one cannot take its name.
+    assert autotune_json("study", "--name", "known") == result
+    refused = autotune("study", "--config", study, "--name", "known", "--concurrency", 9, expect=2)
+    assert "load.concurrency was 4 and is 9" in refused.stderr
+    assert result["server_starts"] == len(starts(tmp_path))
+
+
+@pytest.mark.parametrize("snapshot", SNAPSHOTS)
+def test_a_study_varies_the_knobs_that_the_kernel_has_and_puts_them_back(tmp_path, snapshot):
+    root = make_host_root(tmp_path / snapshot, snapshot)
+    thp = root / "sys/kernel/mm/transparent_hugepage/enabled"
+    scheduler = ["sched_migration_cost_ns", "sched_nr_migrate", "sched_child_runs_first"]
+    paths = [root / "proc/sys/kernel" / name for name in scheduler]
+    paths += [root / "sys/kernel/debug/sched" / name.removeprefix("sched_") for name in scheduler]
+    watched = [thp, *(path for path in paths if path.exists() and path.read_text())]
+    flags = [word for path in watched for word in ("--watch", path)]
+    study = toy_study(
+        tmp_path,
+        *flags,
+        "--record",
+        tmp_path / "starts.jsonl",
+        space={"workers": 4},
+        baseline={},
+        tune=["host"],
+    )
+    before = files_under(root)
+
+    done = autotune("study", "--config", study, "--host-root", root, "--trials", 2)
+
+    baseline, trial = (start["watched"] for start in starts(tmp_path)[:2])
+    assert baseline == {str(path): before[path].decode() for path in watched}
+    assert all(trial[path] != baseline[path] for path in baseline)
+    assert len(watched) == {"debian-5.10": 4, "debian-6.1": 4, "debian-6.12": 3}.get(snapshot, 1)
+    assert files_under(root) == before
+    assert done.stdout.count("kernel.sched_cluster") == 1
+    assert ("lockdown" in done.stdout.lower()) == ("lockdown" in snapshot.replace(str(root), ""))
+    assert "No gain shown" in done.stdout
+    assert "Kernel knobs stay at the baseline" in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def test_a_killed_study_resumes_with_its_finished_runs_and_its_pairs(tmp_path):
+    study = toy_study(tmp_path, "--record", tmp_path / "starts.jsonl", space={"workers": [1, 4]})
+    command = [*AUTOTUNE, "study", "--config", study, "--name", "cut"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as tuner:
+        confirming = (line for line in tuner.stdout if " confirm " in line)
+        next(confirming), next(confirming), next(confirming)
+        os.kill(tuner.pid, signal.SIGSTOP)
+        assert "already running" in autotune("study", "--name", "cut", expect=1).stderr
+        assert autotune_json("report")["verdict"] is None
+        os.killpg(tuner.pid, signal.SIGKILL)
+    journal = Path("results/cut/journal.log")
+    with journal.open("a") as file:
+        file.write('{"op_code":8,"worker_id":"torn')
+    cut = autotune_json("trials", "--all")["trials"]
+    assert "running" not in {run["state"] for run in cut}
+
+    result = autotune_json("study", "--name", "cut")
+
+    runs = autotune_json("trials", "--all")["trials"]
+    assert runs[: len(cut)] == cut
+    assert (result["verdict"], result["changes"]) == ("gain", {"workers": 4})
+    assert (
+        sum(run["role"] == "confirm" and run["state"] == "ok" for run in runs)
+        == 2 * result["pairs"]
+    )
+    storage = optuna.storages.JournalStorage(
+        optuna.storages.journal.JournalFileBackend(str(journal))
+    )
+    trials = optuna.load_study(study_name="cut", storage=storage).trials
+    assert all(trial.state.is_finished() for trial in trials)
+    assert trials[1].params == {"workers": 4}
+
+
+def test_an_outside_write_voids_the_trial_which_is_then_made_again(tmp_path, host_root):
+    knob = host_root / "proc/sys/kernel/sched_child_runs_first"
+    load = {"concurrency": 4, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "1s"}
+    study = toy_study(tmp_path, "--record", tmp_path / "starts.jsonl", tune=["host"], load=load)
+    command = [*AUTOTUNE, "study", "--config", study, "--trials", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as tuner:
+        while not (tmp_path / "starts.jsonl").exists() and tuner.poll() is None:
+            time.sleep(0.01)
+        knob.write_text("1\n")
+        output = tuner.communicate()[0]
+    assert tuner.returncode == 0
+    assert [run["state"] for run in autotune_json("trials")["trials"]] == ["voided", "ok"]
+    assert "Runs voided and made again: 1" in output
+    assert "kernel.sched_child_runs_first from 0 to 1" in output
+
+
+def test_a_server_that_never_listens_ends_the_study_at_its_deadline(tmp_path):
+    study = toy_study(tmp_path, "--never-listen", "--record", tmp_path / "starts.jsonl")
+    done = autotune("study", "--config", study, "--start-timeout", "2s", expect=1)
+    assert "Within 2s the server did not listen" in done.stderr
+    assert "--start-timeout" in done.stderr
+    [start] = starts(tmp_path)
+    assert not Path(f"/proc/{start['pid']}").exists()
+
+
+def test_a_command_that_never_serves_is_a_failure_and_not_a_verdict(tmp_path):
+    study = toy_study(tmp_path, "--no-such-flag")
+    assert (
+        "unrecognized arguments: --no-such-flag"
+        in autotune("study", "--config", study, expect=1).stderr
+    )
+
+
+def test_answers_that_vary_by_themselves_are_not_held_against_a_trial(tmp_path):
+    for when in ("request", "start"):
+        study = toy_study(tmp_path, "--random", when, space={"workers": [1, 4]})
+        result = autotune_json("study", "--config", study)
+        assert result["changes"] == {"workers": 4}
+        assert any("Answers were not checked for y" in note for note in result["notes"])
+
+
+def test_verify_finds_a_gain_where_the_profile_is_applied_and_says_when_it_is_worse(
+    tmp_path, host_root
+):
+    thp = host_root / "sys/kernel/mm/transparent_hugepage/enabled"
+    study = yaml.safe_load(
+        toy_study(tmp_path, "--watch", thp, "--record", tmp_path / "starts.jsonl").read_text()
+    )
+    profile = {"format": 1, "server": study["server"], "load": study["load"]}
+    good = {
+        "settings": {"workers": 4, "transparent_hugepage_mode": "never"},
+        "baseline": {"workers": 1},
+    }
+    Path("good.yaml").write_text(yaml.safe_dump(profile | good))
+    Path("bad.yaml").write_text(
+        yaml.safe_dump(profile | {"settings": {"workers": 1}, "baseline": {"workers": 4}})
+    )
+    assert "--trust" in autotune("verify", "good.yaml", expect=2).stderr
+    autotune("apply", "good.yaml")
+
+    result = autotune_json("verify", "good.yaml", "--trust")
+
+    assert (result["verdict"], result["changes"]) == ("gain", good["settings"])
+    seen = {
+        (start["argv"][3], "never" in start["watched"][str(thp)].split()[0])
+        for start in starts(tmp_path)
+    }
+    assert seen == {("1", False), ("4", True)}
+    assert autotune_json("status")
+    worse = autotune_json("verify", "bad.yaml", "--trust", expect=3)
+    assert (worse["verdict"], worse["changes"]) == ("worse", {})
+    assert worse["gain"]["high"] < 0
