@@ -36,7 +36,7 @@ def export(
     from autotune.deploy.export import export as write
     from autotune.deploy.profiles import load_profile
     from autotune.host.root import open_host
-    from autotune.report.terminal import say
+    from autotune.report.terminal import printable, say
     from autotune.study.stored import open_study
 
     notes = []
@@ -57,7 +57,8 @@ def export(
     for path in done.files:
         say(console, f"Wrote {path}")
     for note in notes:
-        say(console, note)
+        # An indented note is a command, and a line break in it would be pasted too.
+        console.print(printable(note), soft_wrap=note.startswith("  ") or not console.is_terminal)
     if format.lower() == "profile":
         command = shlex.join(["autotune", "apply", str(output), "--dry-run"])
         console.print(f"Next: {command}", style="bold", soft_wrap=True)
