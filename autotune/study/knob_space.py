@@ -8,7 +8,7 @@ import numpy as np
 from autotune.errors import Problem, nearest_name
 from autotune.files.document import Document, Key
 from autotune.files.study_file import SpaceEntry, StudySpec
-from autotune.host.kernel import KnobState
+from autotune.host.kernel import KnobState, usual_name
 from autotune.knobs import AnyValue, Choice, IntRange, Knob, Value, normalise, spell
 from autotune.study.space import Space
 
@@ -22,6 +22,7 @@ def build_space(
     others: Sequence[Knob],
 ) -> tuple[Space, dict[str, Problem]]:
     """Also returns why each wanted kernel knob cannot be tuned."""
+    spec = spec.model_copy(update={"space": {usual_name(n): e for n, e in spec.space.items()}})
     states = {state.name: state for state in kernel}
     known = {knob.name: knob for knob in (*others, *(state.knob() for state in kernel))}
     for section, names in (("space", spec.space), ("baseline", spec.baseline)):

@@ -6,7 +6,7 @@ from autotune.errors import BadInput
 from autotune.host.kernel import survey
 from autotune.host.root import open_host
 from tests.host.trees import COST, THP, add_governors, host_at, kernel_files, put
-from tests.support import make_host_root
+from tests.support import autotune, make_host_root, toy_study
 
 SCHEDULER = {"kernel.sched_migration_cost_ns": 500000, "kernel.sched_nr_migrate": 32}
 CHILD = {"kernel.sched_child_runs_first": 0}
@@ -82,3 +82,10 @@ def test_a_wrong_root_is_refused(tmp_path):
         open_host(tmp_path, None)
     with pytest.raises(BadInput, match="not a folder"):
         open_host(tmp_path / "absent", None)
+
+
+def test_a_study_searches_the_slice_only_when_it_is_named(tmp_path):
+    study = toy_study(tmp_path, tune=["host"], space={"kernel.sched_base_slice_ns": [1e6, 3e6]})
+    plan = autotune("study", "--config", study, "--dry-run").stdout
+    assert "kernel.sched_min_granularity_ns" in plan
+    assert "numa_balancing" not in plan
