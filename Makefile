@@ -32,13 +32,16 @@ test-kernels: $(INSTALLED)
 soak: $(INSTALLED)
 	$(BIN)/pytest -m release tests/host/test_soak.py -s
 
-.PHONY: triton bench bench-load
+.PHONY: triton bench bench-search bench-load
 
 # Real Triton for the tests, from NVIDIA's wheel, in a cached environment of its own.
 triton: $(INSTALLED)
 	$(BIN)/python -m tests.triton_wheel
 
-bench: bench-load
+bench: bench-search bench-load
+
+bench-search: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.search
 
 bench-load: $(INSTALLED)
 	$(BIN)/python -m tests.triton_wheel perf_analyzer

@@ -1,4 +1,4 @@
-"""The statistics behind a verdict. Scores are compared as logarithms, so a difference is a ratio."""
+"""The statistics behind a verdict. Scores are logarithms here, so a difference is a ratio."""
 
 import math
 from collections.abc import Iterable, Sequence

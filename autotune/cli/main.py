@@ -1,6 +1,7 @@
 """The entry point: the list of commands, and how errors become exit codes."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -23,7 +24,7 @@ app = typer.Typer(
 )
 
 # Each command's function, with the example that ends its help.
-COMMANDS = [
+COMMANDS: list[tuple[Callable[..., None], str]] = [
     (doctor, "doctor --server tfserving --model /models/ranker"),
     (study, "study --server tfserving --model /models/ranker --concurrency 32 -b 64"),
     (trials, "trials --all"),

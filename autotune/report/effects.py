@@ -60,6 +60,7 @@ def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
     def cells(row: KnobEffects) -> list[str]:
         share = _importance(row, rows)
         unclear = "within\nnoise" if row.source else "not\nmeasured"
+        unclear = "other values\nfailed" if row.others_failed else unclear
         return [
             f"{row.knob.name}{' *' * (row.source == 'model')}\n  {row.knob.search}",
             spell(row.default),
@@ -74,7 +75,7 @@ def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
     legend = "Best and worst: that knob alone against its default, and the 95% interval."
     if any(row.source == "model" for row in rows):
         legend += "\n* from a model of the runs; the others were measured in a balanced design."
-    if any(row.source is None for row in rows):
+    if any(row.source is None and not row.others_failed for row in rows):
         legend += "\nNot measured: too few runs to separate it. Give a longer --time-budget."
     say(console, legend, "dim")
 

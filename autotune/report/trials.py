@@ -52,7 +52,7 @@ def write_csv(file: TextIO, study: StoredStudy, runs: Sequence[Run]) -> None:
     for run in runs:
         metrics = run.metrics
         latency, server = metrics and metrics.latency_ms, metrics and metrics.server
-        row = [run.number, run.role, run.state, run.reason, run.score]
+        row: list[object] = [run.number, run.role, run.state, run.reason, run.score]
         row += [metrics and metrics.requests_per_s, metrics and metrics.inferences_per_s]
         row += [latency and latency.p50, latency and latency.p99, metrics and metrics.errors]
         row += [server and server.cpu_s, server and server.peak_memory_bytes]

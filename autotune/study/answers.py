@@ -1,8 +1,8 @@
-"""Checks a run's outputs against the first good run's, so that a faster, wrong server never wins."""
+"""Checks a run's outputs against the first good run's, so that a wrong server never wins."""
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 DEFAULT_TOLERANCE = 1e-3
 
 Outputs = Mapping[str, NDArray[Any]]
-Seen = Mapping[int, list[Outputs]]  # a payload's index -> its replies
+Seen = Mapping[int, Sequence[Outputs]]  # a payload's index -> its replies
 
 
 def difference(expected: NDArray[Any], got: NDArray[Any] | None, tolerance: float) -> str | None:
@@ -56,8 +56,8 @@ class Answers:
     def check(self, settings: object, seen: Seen) -> str | None:
         """What is wrong with these replies, if anything.
 
-        The first run with replies gives the right answers. An output that differs between replies under
-        those same settings varies by itself, and is not checked from then on.
+        The first run with replies gives the right answers. An output that differs between
+        replies under those same settings varies by itself, and is not checked from then on.
         """
         replies = [
             (index, {name: _storable(array) for name, array in outputs.items()})

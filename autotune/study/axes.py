@@ -72,7 +72,7 @@ class Axes:
         return np.array(rows).reshape(len(points), len(self.weights))
 
     def along_bottlenecks(self, x: Array) -> Array:
-        return (x - 0.5) @ self._directions + 0.5
+        return np.asarray((x - 0.5) @ self._directions + 0.5)
 
     def _place(self, knob: Knob, value: Value | None) -> list[float]:
         if (place := self._places.get((knob.name, value))) is None:

@@ -4,10 +4,12 @@ Knobs of the balanced design are measured by it. The rest come from a model of a
 knob is moved through the values that were tried, with every other held at the best settings.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from autotune.knobs import Knob, Settings, Value
-from autotune.stats import Estimate
+from autotune.stats import Estimate, Noise
 from autotune.study import screen
 from autotune.study.axes import Axes
 from autotune.study.confirm import SMALLEST_GAIN
@@ -17,24 +19,27 @@ from autotune.study.store import Store
 from autotune.study.surrogate import Surrogate
 
 RISK = 0.05
-MODEL_RISK = 0.01  # stricter, as the search's runs are in no random order and drift can fool it
+MODEL_RISK = 0.005  # stricter, as the search's runs are in no random order and drift can fool it
 MOST_RUNS = 300
+
+Source = Literal["design", "model"]
 
 
 @dataclass(frozen=True)
 class Effect:
     value: Value
-    estimate: Estimate  # against the baseline's value, as a logarithm
+    estimate: Estimate  # against the default, as a logarithm
 
 
 @dataclass(frozen=True)
 class KnobEffects:
     knob: Knob
     default: Value
-    source: str | None = None  # "design" or "model"; None if nothing can be said
+    source: Source | None = None  # None if nothing can be said
     best: Effect | None = None
     worst: Effect | None = None
     clear: bool = False  # whether it can be told from noise
+    others_failed: bool = False  # every run with another value was infeasible
 
     @property
     def span(self) -> float:
@@ -47,63 +52,61 @@ def knob_effects(store: Store, space: Space, sign: int) -> list[KnobEffects]:
     """Largest first."""
     design = store.recall("design", screen.Design)
     designed = screen.effects_of(design, store.runs, sign) if design else {}
-    runs = [run for run in store.runs if run.score and not run.wrong_answers][:MOST_RUNS]
-    good = [run for run in runs if run.ok]
-    model, centre = None, space.baseline
-    if noise := noise_of(store.runs):
-        points, merits = [run.settings for run in runs], [run.merit(sign) for run in runs]
-        model = Surrogate(Axes(space), points, merits, [noise.spread] * len(runs))
-        centre = good[int(model.predict([run.settings for run in good])[0].argmax())].settings
-
+    noise = noise_of(store.runs)
+    model = noise and _Model(space, store.runs, sign, noise)
     rows = []
     for knob in space.varied:
         default = space.baseline.get(knob.name, knob.default)
         if knob.name in designed:
-            rows.append(_summary(knob, default, designed[knob.name], "design", screen.RISK))
-        elif (
-            model
-            and noise
-            and knob.group != "host"
-            and (found := _modelled(model, space, knob, centre, runs, noise.freedom))
-        ):
-            default, estimates = found
-            rows.append(_summary(knob, default, estimates, "model", MODEL_RISK / 2))
+            row = _summary(knob, default, designed[knob.name], "design", screen.RISK)
+        elif not (model and knob.group != "host" and (modelled := model.effects(knob))):
+            others = [run for run in store.runs if run.settings.get(knob.name, default) != default]
+            failed = bool(others) and all(run.state == "infeasible" for run in others)
+            row = KnobEffects(knob, default, others_failed=failed)
         else:
-            rows.append(KnobEffects(knob, default))
+            row = modelled
+        rows.append(row)
     return sorted(rows, key=lambda row: (-row.span, row.source is None))
 
 
-def _modelled(
-    model: Surrogate, space: Space, knob: Knob, centre: Settings, runs: list[Run], freedom: int
-) -> tuple[Value, dict[Value, Estimate]] | None:
-    tried = [run.settings for run in runs if knob.name in run.settings]
-    if tried and knob.name not in centre:
-        centre = tried[int(model.predict(tried)[0].argmax())]
-    # A knob that the baseline leaves unset is compared with its default, or the nearest in range.
-    default = space.baseline.get(
-        knob.name, space.nearest(centre | {knob.name: knob.default}).get(knob.name)
-    )
-    if default is None:
-        return None
+class _Model:
+    def __init__(self, space: Space, runs: Sequence[Run], sign: int, noise: Noise) -> None:
+        runs = [run for run in runs if run.state in ("ok", "stopped_early")][:MOST_RUNS]
+        self._space, self._noise = space, noise
+        self._points = [run.settings for run in runs]
+        merits = [run.merit(sign) for run in runs]
+        self._surrogate = Surrogate(Axes(space), self._points, merits, [noise.spread] * len(runs))
 
-    def moved(value: Value) -> Settings:
-        # Knobs that this one switches on take the values that did best.
-        like = [settings for settings in tried if settings[knob.name] == value] or [centre]
-        return space.normal(
-            like[int(model.predict(like)[0].argmax())] | centre | {knob.name: value}
-        )
+    def effects(self, knob: Knob) -> KnobEffects | None:
+        space, name = self._space, knob.name
+        if not (tried := [point for point in self._points if name in point]):
+            return None
+        centre = self._best(tried)
+        values = list(dict.fromkeys(point[name] for point in tried))
+        # A knob that the baseline leaves unset is compared with its default, or the nearest to it.
+        default = space.baseline.get(name, space.nearest(centre | {name: knob.default}).get(name))
+        if default is None or (name in space.baseline and default not in values):
+            return None
 
-    values = dict.fromkeys(settings[knob.name] for settings in tried)
-    estimates = {
-        value: Estimate(*model.difference(moved(value), moved(default)), freedom=freedom)
-        for value in values
-        if acting(knob, value) != acting(knob, default)
-    }
-    return (default, estimates) if estimates else None
+        def moved(value: Value) -> Settings:
+            # Knobs that this value switches on take the values that did best.
+            like = self._best([point for point in tried if point[name] == value] or [centre])
+            return space.normal(like | centre | {name: value})
+
+        lead, freedom = self._surrogate.difference, self._noise.freedom
+        estimates = {
+            value: Estimate(*lead(moved(value), moved(default)), freedom)
+            for value in values
+            if acting(knob, value) != acting(knob, default)
+        }
+        return _summary(knob, default, estimates, "model", MODEL_RISK) if estimates else None
+
+    def _best(self, points: list[Settings]) -> Settings:
+        return points[int(self._surrogate.predict(points)[0].argmax())]
 
 
 def _summary(
-    knob: Knob, default: Value, estimates: dict[Value, Estimate], source: str, risk: float
+    knob: Knob, default: Value, estimates: dict[Value, Estimate], source: Source, risk: float
 ) -> KnobEffects:
     clear = any(
         abs(estimate.value) > max(estimate.margin(risk / len(estimates)), SMALLEST_GAIN)

@@ -13,6 +13,7 @@ from typing import BinaryIO
 import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.study import StudyDirection
 
 from autotune.errors import BadInput, RunFailed, nearest_name
 from autotune.study.store import Store
@@ -108,7 +109,7 @@ def writing(folder: Path, sign: int) -> Iterator[Store]:
         if storage.get_all_studies():
             study = optuna.load_study(study_name=None, storage=storage)
         else:
-            direction = "maximize" if sign > 0 else "minimize"
+            direction = StudyDirection.MAXIMIZE if sign > 0 else StudyDirection.MINIMIZE
             study = optuna.create_study(
                 storage=storage, study_name=folder.name, direction=direction
             )

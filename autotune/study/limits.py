@@ -60,7 +60,8 @@ def describe(check: Check) -> str:
     if check.too_close:
         return f"{check.bad:,} of {check.total:,} requests is too close to the {check.name} limit"
     if check.name == "errors":
-        return f"{check.bad:,} of {check.total:,} requests failed, over the {check.limit * 100:g}% limit"
+        limit = f", over the limit of {check.limit * 100:g}%" if check.limit else ""
+        return f"{check.bad:,} of {check.total:,} requests failed{limit}"
     if check.name == "memory":
         return f"it used {format_size(check.value)}, over the limit of {format_size(check.limit)}"
     return f"{check.name} was {format_number(check.value)} ms, over the limit of {check.limit:g} ms"

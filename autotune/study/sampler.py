@@ -47,7 +47,7 @@ def model_of(runs: Sequence[Run], axes: Axes, sign: int) -> Surrogate:
 
 
 class Sampler(BaseSampler):
-    """Depends on the seed and the stored runs alone, so a resumed study goes on as it would have."""
+    """Depends only on the seed and the stored runs, so a resumed study goes on unchanged."""
 
     def __init__(self, space: Space, sign: int, seed: int, runs: Callable[[], list[Run]]) -> None:
         self.space, self._sign, self._seed, self._runs = space, sign, seed, runs

@@ -45,7 +45,8 @@ def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
         return "every setting was tried"
     if wanted and done >= wanted:
         return "its trials were done"
-    if lab.starts_left() <= reserved_starts(lab):
+    # The more was searched, the more is kept for choosing among it and testing each change.
+    if lab.starts_left() <= reserved_starts(lab) + min(done // 2, 3 + 2 * len(space.large)):
         return "the rest of the time was kept for confirming"
     if wanted or done < 3:
         return None

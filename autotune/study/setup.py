@@ -8,7 +8,7 @@ from autotune.files.document import Document
 from autotune.files.study_file import StudySpec
 from autotune.host.allocator import allocator_knob
 from autotune.host.describe import describe_host
-from autotune.host.kernel import KERNEL_KNOBS, survey
+from autotune.host.kernel import KERNEL_KNOBS, survey, usual_name
 from autotune.host.placement import Pools, placement_knobs, split_cpus
 from autotune.host.root import Host
 from autotune.host.topology import Topology, read_topology
@@ -48,7 +48,8 @@ class Setup:
 
     @property
     def writes_knobs(self) -> bool:
-        return "host" in self.spec.tune or any(row.name in self.spec.space for row in KERNEL_KNOBS)
+        named = set(map(usual_name, self.spec.space))
+        return "host" in self.spec.tune or any(row.name in named for row in KERNEL_KNOBS)
 
     def prepare_traffic(self, watcher: Watcher) -> None:
         if self.traffic is None:

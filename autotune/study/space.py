@@ -53,7 +53,7 @@ class Space:
         known = [settings.get(knob.name) for settings in (self.baseline, *self.guesses)]
         low, high = knob.search.low, knob.search.high
         inside = {value for value in known if isinstance(value, int) and low <= value <= high}
-        return list(sorted(inside.union(ladder(knob.search))))
+        return [*sorted(inside.union(ladder(knob.search)))]
 
     @cached_property
     def varied(self) -> list[Knob]:

@@ -17,9 +17,7 @@ T = TypeVar("T")
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Store:

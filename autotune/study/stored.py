@@ -114,8 +114,9 @@ class StoredStudy:
             notes=tuple(self.notes() if confirmed else ()),
         )
         conditions = {name: getattr(plan.spec, name) for name in Conditions.model_fields}
+        conditions["baseline"] = plan.space.baseline
         return Profile.model_construct(
-            **conditions | {"baseline": plan.space.baseline},
+            **conditions,
             format=FORMAT,
             settings=settings,
             server=plan.spec.server,
@@ -136,4 +137,4 @@ def read_study(folder: Path) -> StoredStudy | None:
         return None
     store = journal.reading(folder)
     plan = store.recall("plan", Plan)
-    return plan and StoredStudy(folder, plan, store)
+    return StoredStudy(folder, plan, store) if plan else None

@@ -15,10 +15,10 @@ from autotune.knobs import Settings
 from autotune.study.axes import Array, Axes
 
 FITS = 8
-BEST_KNOTS = 0
+BEST_KNOTS = 3
 KNOTS = (np.arange(7) + 0.5) / 7
 # Prior sizes, in units of the spread of the scores seen.
-BEND = 0.8
+BEND = 1.1
 SLOPE = 1.2
 WIGGLE = 0.1
 LEAST_SPREAD = 0.05
