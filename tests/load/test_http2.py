@@ -197,10 +197,10 @@ def test_goaway_returns_the_calls_that_were_not_begun():
     assert (peer.ends.replies, peer.codec.spent) == ([(0, b"ok")], True)
 
 
-def test_a_refused_stream_is_tried_again_and_any_other_reset_fails():
+def test_a_refused_stream_moves_on_and_any_other_reset_fails():
     peer = Peer(calls=2)
     peer.say(*(frame(h2.RST_STREAM, 0, n, struct.pack(">I", code)) for n, code in ((1, 7), (3, 2))))
-    assert peer.codec.returned == [(0, 0, 1)]
+    assert (peer.codec.returned, peer.codec.room) == ([(0, 0, 1)], 0)
     assert peer.ends.failures == [("stream reset", "RST_STREAM with error code 2")]
 
 

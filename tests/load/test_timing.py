@@ -9,6 +9,7 @@ import pytest
 
 from autotune.load import recorder, run
 from autotune.load.steady import Steadiness
+from autotune.load.window import Window
 from tests.load.servers import after, http_reply, http_server
 from tests.load.support import level, load
 
@@ -96,18 +97,19 @@ def test_an_overloaded_open_loop_ends_and_accounts_for_every_request(monkeypatch
     assert "overloaded" in figures.warnings[0]
 
 
-@pytest.mark.parametrize("distribution, spread", [("constant", (0, 0.6)), ("poisson", (0.6, 3))])
-def test_arrivals_follow_their_distribution(distribution, spread):
-    arrivals = []
+@pytest.mark.parametrize("distribution, spread", [("constant", 0), ("poisson", 1)])
+def test_the_schedule_follows_its_distribution(monkeypatch, distribution, spread):
+    planned, add = set(), Window.add
 
-    def respond(request):
-        arrivals.append(time.monotonic())
-        return http_reply()
+    def noting(window, starts, ends, rows):
+        planned.update(starts)
+        add(window, starts, ends, rows)
 
-    with http_server(respond) as address:
-        load(address, request_rate=100, request_distribution=distribution, duration="0.6s")
-    low, high = np.percentile(np.diff(arrivals), (25, 75))
-    assert spread[0] <= (high - low) / 0.01 < spread[1]
+    monkeypatch.setattr(Window, "add", noting)
+    with http_server(after(0)) as address:
+        load(address, request_rate=500, request_distribution=distribution, duration="0.4s")
+    gaps = np.diff(sorted(planned))[:150] * 500
+    assert (gaps.mean(), gaps.std()) == pytest.approx((1, spread), abs=0.25 * spread + 1e-4)
 
 
 def test_a_reply_in_two_writes_does_not_wait_for_a_delayed_ack():

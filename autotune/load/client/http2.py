@@ -20,6 +20,7 @@ _WORD = struct.Struct(">I")
 _SETTING = struct.Struct(">HI")
 _MESSAGE = struct.Struct(">BI")  # compressed or not, length
 _head = _FRAME.pack
+_MOST_RETRIES = 10
 
 
 def frame(kind: int, flags: int, stream: int, content: bytes = b"") -> bytes:
@@ -191,6 +192,8 @@ class Http2:
             self._on_headers(ends | flags & END_HEADERS, stream, block + content)
         elif kind == RST_STREAM and stream in self._streams:
             code = _WORD.unpack(content)[0]
+            # A busy server counts streams for a while after they end, so try another connection.
+            self._retired |= code == REFUSED_STREAM
             self._drop(stream, code == REFUSED_STREAM, f"RST_STREAM with error code {code}")
         elif kind == GOAWAY:
             last, code = struct.unpack_from(">II", content)
@@ -204,7 +207,7 @@ class Http2:
     def _drop(self, stream: int, never_begun: bool, words: str) -> None:
         (start, payload, turned_back), _ = self._streams.pop(stream)
         self._unsent.pop(stream, None)
-        if never_begun and turned_back < 3:
+        if never_begun and turned_back < _MOST_RETRIES:
             self.returned.append((start, payload, turned_back + 1))
         else:
             self._sink.fail((start, payload, turned_back), "stream reset", words)

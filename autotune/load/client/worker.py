@@ -124,7 +124,7 @@ class Worker:
             for call in self.pool.cancel(math.inf if last else now - self._timeout):
                 self.fail(call, messages.UNANSWERED, f"no reply after {now - call[0]:.1f}s")
             oldest = self.pool.oldest()
-        if last and not self._lost():
+        if last and self._pace.until < math.inf:  # a run cut short owes no more sends
             self._give_up(min(now, self._pace.until))
         if self._pace.slots and self._due <= self._pace.until:
             oldest = min(oldest, self._due)
