@@ -3,7 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint test-kernels soak
+.PHONY: install demo triton test lint test-kernels soak release-check
+.PHONY: bench bench-search bench-load bench-demos
 
 install: $(INSTALLED)
 
@@ -16,8 +17,13 @@ $(INSTALLED): pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/autotune study --server tfserving
 
+# Real Triton for the tests, from NVIDIA's wheel, in a cached environment of its own.
+triton: $(INSTALLED)
+	$(BIN)/python -m tests.triton_wheel
+
+# Most tests wait on a server that sleeps, so two cores hold three at once.
 test: $(INSTALLED) triton
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -32,13 +38,11 @@ test-kernels: $(INSTALLED)
 soak: $(INSTALLED)
 	$(BIN)/pytest -m release tests/host/test_soak.py -s
 
-.PHONY: triton bench bench-search bench-load
+release-check: $(INSTALLED)
+	$(BIN)/pytest -m release -s
 
-# Real Triton for the tests, from NVIDIA's wheel, in a cached environment of its own.
-triton: $(INSTALLED)
-	$(BIN)/python -m tests.triton_wheel
-
-bench: bench-search bench-load
+# These need a quiet machine.
+bench: bench-search bench-load bench-demos
 
 bench-search: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.search
@@ -46,3 +50,6 @@ bench-search: $(INSTALLED)
 bench-load: $(INSTALLED)
 	$(BIN)/python -m tests.triton_wheel perf_analyzer
 	$(BIN)/python -m tests.benchmarks.load
+
+bench-demos: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.demos

@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import os
+import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -224,3 +226,39 @@ def test_verify_finds_a_gain_where_the_profile_is_applied_and_says_when_it_is_wo
     worse = autotune_json("verify", "bad.yaml", "--trust", expect=3)
     assert (worse["verdict"], worse["changes"]) == ("worse", {})
     assert worse["gain"]["high"] < 0
+
+
+def test_a_full_disk_loses_no_finished_run(tmp_path):
+    def room_for_a_few_runs():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, 16_000))
+
+    words = ["study", "--config", toy_study(tmp_path, space={"workers": [1, 4]}), "--name", "full"]
+    done = autotune(*words, expect=1, preexec_fn=room_for_a_few_runs)
+    assert "free space" in done.stderr
+    kept = [run for run in autotune_json("trials", "--all")["trials"] if run["state"] == "ok"]
+    assert len(kept) == done.stdout.count("inferences/s  ") > 0
+    assert autotune_json(*words)["changes"] == {"workers": 4}
+    assert autotune_json("trials", "--all")["trials"][: len(kept)] == kept
+
+
+def test_a_hopeless_trial_is_stopped_early(tmp_path):
+    load = {"concurrency": 8, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "2s"}
+    space, baseline = {"workers": 4, "ms": [10, 100]}, {"ms": 10}
+    study = toy_study(tmp_path, "--reply-ms", "{ms}", space=space, baseline=baseline, load=load)
+    assert autotune_json("study", "--config", study)["verdict"] == "no_gain_shown"
+    whole, cut = autotune_json("trials")["trials"]
+    assert (whole["state"], cut["state"]) == ("ok", "stopped_early")
+    assert cut["metrics"]["seconds"] < whole["metrics"]["seconds"]
+
+
+def test_a_busy_neighbour_is_recorded_and_warned_of(tmp_path):
+    cpu = min(os.sched_getaffinity(0))
+    study = toy_study(tmp_path, trials=1, server_cpus=str(cpu))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+        try:
+            os.sched_setaffinity(neighbour.pid, {cpu})
+            result = autotune_json("study", "--config", study, "--duration", "1s")
+        finally:
+            neighbour.kill()
+    assert result["baseline"]["metrics"]["disturbance"]["other_processes"] > 0.1
+    assert any("Other processes used" in note for note in result["notes"])

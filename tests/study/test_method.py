@@ -1,5 +1,6 @@
 """The method on simulated hosts. tests/benchmarks/search.py runs the same at full size."""
 
+import math
 import random
 from collections import Counter
 from dataclasses import replace
@@ -190,3 +191,37 @@ def test_a_ladder_is_short_ordered_and_reaches_both_ends(low, width, log):
     assert rungs == sorted(set(rungs))
     assert (rungs[0], rungs[-1]) == (low, low + width)
     assert min(width + 1, 5) <= len(rungs) <= MOST_RUNGS + 2
+
+
+def test_a_study_with_every_knob_pinned_is_a_confirmation():
+    landscape = Landscape(space_of(knob("threads", [4], 1)), lambda s: 100 * s["threads"])
+    lab, verdict = simulation.whole_study(landscape, 0, 0.02, 5, 40)
+    assert (verdict.kind, verdict.best) == ("gain", {"threads": 4})
+    assert knob_effects(lab.store, lab.space, 1) == []
+
+
+def test_the_names_of_a_users_knobs_give_the_first_guesses():
+    space = space_of(
+        knob("num_workers", IntRange(1, 16), 1),
+        knob("OMP_THREADS", IntRange(1, 16), 1),
+        knob("batch_timeout", [0, 1, 5], 0),
+        knob("max_batch", IntRange(1, 64), 1),
+        knob("arenas", [1, 2], 1),
+    )
+    landscape = Landscape(space, lambda s: 1, rows_at_once=48).with_guesses(cpus=12)
+    first = simulation.our_search(landscape, 0, 0.02, 2)[1][0]
+    assert list(first.values()) == [4, 3, 1, 12, 1]
+
+
+def test_the_table_says_noise_of_a_dead_knob_and_measures_a_true_one_alone():
+    space = space_of(
+        knob("true", [1, 2, 4], 1), knob("also", "ab", "a"), knob("dead", [1, 2, 8], 1)
+    )
+    landscape = Landscape(space, lambda s: s["true"] ** 0.5 * (1.3 if s["also"] == "b" else 1))
+    lab, _ = simulation.whole_study(landscape, 0, 0.02, 12, 60)
+    rows = {row.knob.name: row for row in knob_effects(lab.store, space, 1)}
+    assert [row.clear for row in rows.values()] == [True, True, False]
+    for name, value, ratio in (("true", 4, 2), ("also", "b", 1.3)):
+        low, high = rows[name].best.estimate.interval(0.05)
+        assert rows[name].best.value == value
+        assert low < math.log(ratio) < high < low + 0.15
