@@ -23,6 +23,7 @@ triton: $(INSTALLED)
 
 # Most tests wait on a server that sleeps, so two cores hold three at once.
 test: $(INSTALLED) triton
+	$(BIN)/python -m compileall -q autotune
 	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(INSTALLED)

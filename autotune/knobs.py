@@ -30,7 +30,7 @@ class IntRange:
         return number
 
     def __str__(self) -> str:
-        return f"{self.low}-{self.high}"
+        return f"{self.low}{' to ' if self.low < 0 else '-'}{self.high}"
 
 
 @dataclass(frozen=True)

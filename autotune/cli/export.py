@@ -48,7 +48,7 @@ def export(
         study = open_study(results_dir, source)
         profile = study.profile(trial)
         if trial is None and not (study.verdict and study.verdict.recommends):
-            what = "showed no gain, so these are its baseline's settings"
+            what = "recommends no change, so these are its baseline's settings"
             what = what if study.verdict else "has not finished, so this is its best reading so far"
             notes.append(f"The study {study.name} {what}.")
     done = write(profile, format.lower(), output, open_host(host_root, state_dir), force)

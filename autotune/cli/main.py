@@ -14,6 +14,7 @@ from autotune.cli.results import compare, report, trials
 from autotune.cli.run import run
 from autotune.cli.study import study, verify
 from autotune.errors import AutotuneError
+from autotune.host.signals import Interrupts
 
 app = typer.Typer(
     help="Find the fastest settings for a Linux inference host, and prove the gain.",
@@ -61,7 +62,9 @@ def _options(
 
 def main() -> None:
     try:
-        app(prog_name="autotune")
+        # From the start, since an import can swallow a Ctrl-C as well as anything later can.
+        with Interrupts().installed():
+            app(prog_name="autotune")
     except AutotuneError as error:
         _fail(error)
     except OSError as error:

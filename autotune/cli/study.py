@@ -30,6 +30,8 @@ Embedded = Annotated[bool, Option("--embedded", help="Use the embedded engine, n
 ServerCpus = Annotated[str | None, _text("CPUS", "The server's pool, like 0-31 or node0.")]
 ClientCpus = Annotated[str | None, _text("CPUS", "The load generator's CPUs.")]
 StartTimeout = Annotated[str | None, _text("TIME", "How long a server may take. Default: 2m.")]
+Objective = Annotated[str | None, _text("NAME", "throughput, max-rate, p99 or efficiency.")]
+Slo = Annotated[list[str] | None, _text("p99=20ms", "A latency limit.")]
 Seed = Annotated[str | None, _text("N", "For the inputs, the search and the order of runs.")]
 
 
@@ -49,10 +51,8 @@ def study(
     trials: Annotated[str | None, _text("N", "Trials to search, the baseline included.")] = None,
     time_budget: TimeBudget = None,
     tune: Annotated[str | None, _text("GROUPS", "Default: host,placement,server.")] = None,
-    objective: Annotated[
-        str | None, _text("NAME", "throughput, max-rate, p99 or efficiency.")
-    ] = None,
-    slo: Annotated[list[str] | None, _text("p99=20ms", "A latency limit.")] = None,
+    objective: Objective = None,
+    slo: Slo = None,
     memory_limit: Annotated[str | None, _text("SIZE", "The server's, like 8GiB.")] = None,
     max_error_rate: Annotated[str | None, _text("SHARE", "Like 0.1%. Default: none.")] = None,
     tolerance: Annotated[str | None, _text("SHARE", "Of an answer's size. Default: 0.1%.")] = None,
@@ -80,16 +80,16 @@ def study(
     from autotune.files.document import Document, read_document
     from autotune.files.study_file import StudySpec
     from autotune.host.root import open_host
-    from autotune.study.journal import folder_of
-    from autotune.study.stored import read_study
+    from autotune.study.stored import open_study
 
     document = read_document(config) if config else Document()
-    if not (config or server) and name and (earlier := read_study(folder_of(results_dir, name))):
+    if not (config or server or name):
+        raise BadInput("No server is named.", "Try `autotune study --server tfserving`.")
+    if not (config or server):
+        earlier = open_study(results_dir, name)
         if earlier.plan.verifies:
             raise BadInput(f"{name} is a verification.", "Resume it with `autotune verify`.")
         document = Document(data=earlier.plan.asked)
-    elif not (config or server):
-        raise BadInput("No server is named.", "Try `autotune study --server tfserving`.")
     override(document, flags)
     name = document.check(StudySpec).name
     host = open_host(host_root, state_dir)
@@ -114,6 +114,8 @@ def verify(
     server_binary: ServerBinary = None,
     embedded: Embedded = False,
     time_budget: TimeBudget = None,
+    objective: Objective = None,
+    slo: Slo = None,
     concurrency: o.Concurrency = None,
     request_rate: o.RequestRate = None,
     batch_size: o.BatchSize = None,
@@ -173,20 +175,23 @@ def _run(
     from autotune.report.progress import watching
     from autotune.report.terminal import say
     from autotune.report.verdict import show_next_step, show_verdict, verdict_json
-    from autotune.study.conduct import conduct
+    from autotune.study.conduct import conduct, resumable
     from autotune.study.journal import folder_of, unused_name
+    from autotune.study.plan import refuse_mismatch
     from autotune.study.setup import set_up
     from autotune.study.stored import read_study
 
     console = open_console(stderr=json)
-    earlier = read_study(folder_of(results, name)) if name else None
-    begun = earlier and any(run.finished for run in earlier.runs)
+    earlier = resumable(folder_of(results, name)) if name else None
     try:
         with watching(console) as progress:
-            setup = set_up(document, host, earlier.plan if earlier and begun else None, progress)
+            setup = set_up(document, host, earlier.plan if earlier else None, progress)
             name = name or unused_name(results, setup.spec.server.kind)
             if dry_run:
-                progress.planned(name, plan := make_plan(setup, []), 0)
+                plan = make_plan(setup, [])
+                if earlier:
+                    refuse_mismatch(name, earlier.plan, plan, finished=bool(earlier.verdict))
+                progress.planned(name, plan, 0)
                 if json:
                     print_json(plan_json(name, plan))
                 return
@@ -194,7 +199,10 @@ def _run(
     except KeyboardInterrupt:
         with suppress(OSError):  # the terminal may be what went away
             say(console, "\nStopped. The host is as it was, and finished runs are kept.")
-            if name and (stopped := read_study(folder_of(results, name))):
+            stopped = read_study(folder_of(results, name)) if name else None
+            if stopped and stopped.plan.verifies:
+                say(console, f"To go on, repeat the command with --name {name}")
+            elif stopped:
                 show_next_step(console, stopped)
         raise Exit(130) from None
     console.print()

@@ -18,7 +18,6 @@ from autotune.files.fields import (
     Bytes,
     Count,
     Flag,
-    Number,
     Positive,
     Record,
     Scalar,
@@ -116,11 +115,20 @@ class Slo(Record):
         return {int(name[1:]): limit for name, limit in self if limit is not None}
 
 
+def _range_end(value: object) -> int | float:
+    """`1.0` asks for fractions, as it does in a program; `1` and `1.3e6` do not."""
+    number, text = units.parse_number(value), str(value).lower()
+    return int(number) if number.is_integer() and ("." not in text or "e" in text) else number
+
+
+RangeEnd = Annotated[int | float, BeforeValidator(_range_end)]
+
+
 class SpaceEntry(Record):
     """A range, a list of values, or one value that pins the knob."""
 
-    low: Number | None = None
-    high: Number | None = None
+    low: RangeEnd | None = None
+    high: RangeEnd | None = None
     log: Flag = False
     values: tuple[Scalar, ...] = ()
 

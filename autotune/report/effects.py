@@ -1,6 +1,7 @@
 """The guide's table for this host, and the frontier of throughput against p99."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 from typing import Any
 
 from rich.console import Console
@@ -12,6 +13,8 @@ from autotune.stats import percent
 from autotune.study.effects import RISK, Effect, KnobEffects
 from autotune.study.runs import TRIAL_ROLES, Run
 from autotune.study.stored import StoredStudy
+
+RANGE_WIDTH = 29
 
 
 def _importance(row: KnobEffects, rows: Sequence[KnobEffects]) -> float | None:
@@ -59,10 +62,10 @@ def _effect_cell(effect: Effect | None, row: KnobEffects) -> str:
 def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
     def cells(row: KnobEffects) -> list[str]:
         share = _importance(row, rows)
-        unclear = "within\nnoise" if row.source else "not\nmeasured"
-        unclear = "other values\nfailed" if row.others_failed else unclear
+        unclear = "noise" if row.source else "failed" if row.others_failed else "unknown"
+        search = shorten(str(row.knob.search), RANGE_WIDTH, placeholder=" ...")
         return [
-            f"{row.knob.name}{' *' * (row.source == 'model')}\n  {row.knob.search}",
+            f"{row.knob.name}{' *' * (row.source == 'model')}\n  {search}",
             spell(row.default),
             unclear if share is None else f"{share:.1f}%",
             _effect_cell(row.best, row),
@@ -75,8 +78,12 @@ def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
     legend = "Best and worst: that knob alone against its default, and the 95% interval."
     if any(row.source == "model" for row in rows):
         legend += "\n* from a model of the runs; the others were measured in a balanced design."
-    if any(row.source is None and not row.others_failed for row in rows):
-        legend += "\nNot measured: too few runs to separate it. Give a longer --time-budget."
+    if any(row.source and not row.clear for row in rows):
+        legend += "\nnoise: its effect cannot be told from noise."
+    if any(row.others_failed for row in rows):
+        legend += "\nfailed: every run with another value was infeasible."
+    if any(not (row.source or row.others_failed) for row in rows):
+        legend += "\nunknown: too few runs to tell it from noise, or from the other knobs."
     say(console, legend, "dim")
 
 

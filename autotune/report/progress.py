@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.live import Live
+from rich.table import Table
 from rich.text import Text
 
 from autotune.knobs import changes_from
@@ -32,7 +33,6 @@ class Progress:
     def __init__(self, console: Console, live: Live | None) -> None:
         self._console, self._live = console, live
         self._unit = ""
-        self.begun = False
 
     def say(self, text: str) -> None:
         say(self._console, text)
@@ -44,7 +44,6 @@ class Progress:
             self.say(f"Resuming after {counted(finished_runs, 'finished run')}.")
 
     def changed(self, lab: Lab, run: Run) -> None:
-        self.begun = True
         if run.state != "running":
             self._show_run(lab, run)
         elif self._live:
@@ -52,15 +51,21 @@ class Progress:
             self._live.update(line, refresh=True)
 
     def _show_run(self, lab: Lab, run: Run) -> None:
-        score = f"{format_number(run.score)} {self._unit}" if run.score else "-"
-        head = f"{run.number:>3} {run.role:8} {score:>{len(self._unit) + 8}}  "
-        settings = assignments(changes_from(lab.space.baseline, run.settings)) or "baseline"
+        score = format_number(run.score) if run.score else "-"
+        head = f"{run.number:>3} {run.role:8} {score:>7}"
+        changes = changes_from(lab.space.baseline, lab.space.simplest(run.settings))
+        settings = assignments(changes) or "baseline"
         outcome = "" if run.ok else f"{run.state.replace('_', ' ')}: {run.reason}"
         if not self._live:
-            self.say(head + " | ".join(filter(None, (settings, outcome, _standing(lab)))))
+            details = " | ".join(filter(None, (settings, outcome, _standing(lab))))
+            self.say(f"{head} {self._unit}  {details}")
             return
-        line = Text(printable(head + settings), "" if run.ok else "dim")
-        self._console.print(line, no_wrap=True, overflow="ellipsis")
+        line = Table.grid(padding=(0, 2))
+        line.add_column(no_wrap=True)
+        line.add_column(overflow="fold")
+        stopped = " (stopped early)" * (run.state == "stopped_early")
+        line.add_row(head, Text(printable(settings + stopped)), style="" if run.ok else "dim")
+        self._console.print(line)
         if run.state in ("infeasible", "voided"):
             say(self._console, f"    {outcome}", "yellow")
 

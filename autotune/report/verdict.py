@@ -76,7 +76,8 @@ def _headline(study: StoredStudy, verdict: Verdict) -> tuple[str, str]:
     if verdict.kind == "meets_limits":
         return "Meets the limits, which the baseline does not.", "bold green"
     if verdict.kind == "infeasible":
-        return f"Nothing meets the limits ({limits_text(study.plan.spec)}).", "bold red"
+        how = "was confirmed to meet" if any(run.ok for run in study.runs) else "meets"
+        return f"Nothing {how} the limits: {limits_text(study.plan.spec)}.", "bold red"
     if verdict.kind == "worse":
         return f"The profile is worse than its baseline{f': {gain}' if gain else '.'}", "bold red"
     return "No gain shown. Keep the baseline.", "bold yellow"
@@ -101,11 +102,9 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
         rows.append(("Nearest", f"trial {miss.number} ({settings}): {miss.reason}"))
     evidence = counted(len(study.runs), "start")
     if verdict.pairs:
-        evidence = (
-            f"{counted(verdict.pairs, 'fresh pair')} of starts, {len(study.runs)} starts in all"
-        )
+        evidence = f"{counted(verdict.pairs, 'fresh pair')}, {len(study.runs)} starts in all"
     if smallest := verdict.smallest_detectable_percent:
-        evidence += f"; could see a gain of {smallest:.1f}%"
+        evidence += f"; smallest visible gain {smallest:.1f}%"
     facts(console, [*rows, ("Evidence", evidence), *conditions_of(plan)])
 
     if verdict.recommends:

@@ -14,6 +14,9 @@ _SHORT = {
     "tensorflow_intra_op_parallelism": "intra_op",
     "tensorflow_inter_op_parallelism": "inter_op",
     "enable_batching": "batching",
+    "max_batch_size": "batch",
+    "batch_timeout_micros": "timeout_us",
+    "num_batch_threads": "batch_threads",
     "transparent_hugepage_mode": "thp",
     "TF_ENABLE_ONEDNN_OPTS": "onednn",
 }
@@ -62,7 +65,7 @@ def limits_text(conditions: Conditions) -> str:
     if conditions.memory_limit:
         limits.append(f"memory <= {format_size(conditions.memory_limit)}")
     errors = conditions.max_error_rate
-    return ", ".join([*limits, f"errors <= {errors * 100:g}%" if errors else "no errors"])
+    return ", ".join([*limits, f"errors <= {errors * 100:g}%" if errors else "no failed request"])
 
 
 def metric_cells(metrics: Measurement | None) -> dict[str, str]:

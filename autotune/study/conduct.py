@@ -11,10 +11,19 @@ from autotune.study import journal
 from autotune.study.lab import Lab
 from autotune.study.method import tune, verify
 from autotune.study.plan import Plan, refuse_mismatch
+from autotune.study.search import NEVER_SERVED
 from autotune.study.setup import Setup
 from autotune.study.stored import Ending, StoredStudy, read_study
 from autotune.study.trial import ANSWERS, Trials
 from autotune.study.watcher import Watcher
+
+
+def resumable(folder: Path) -> StoredStudy | None:
+    """None also for a study that measured nothing, as its server may have been mended since."""
+    study = read_study(folder)
+    if not study or study.store.recall(NEVER_SERVED, bool):
+        return None
+    return study if any(run.finished for run in study.runs) else None
 
 
 def conduct(
@@ -27,7 +36,7 @@ def conduct(
 ) -> StoredStudy:
     """`began` is when the command did, on the monotonic clock: set-up is part of the budget."""
     folder = journal.folder_of(results, name)
-    earlier = read_study(folder)
+    earlier = resumable(folder)
     if earlier and earlier.verdict:
         refuse_mismatch(name, earlier.plan, make_plan([]), finished=True)
         watcher.say(f"The study {name} has finished, so its verdict stands.")
@@ -35,12 +44,13 @@ def conduct(
 
     with owning(setup.host, f"study {name}", setup.writes_knobs) as owner:
         plan = make_plan(owner.problems)
-        if earlier and any(run.finished for run in earlier.runs):
+        if earlier:
             refuse_mismatch(name, earlier.plan, plan, finished=False)
         watcher.planned(name, plan, sum(run.finished for run in earlier.runs) if earlier else 0)
         setup.prepare_traffic(watcher)
-        with journal.writing(folder, plan.objective.sign) as store:
-            if not any(run.finished for run in store.runs):
+        afresh = bool((failed := read_study(folder)) and failed.store.recall(NEVER_SERVED, bool))
+        with journal.writing(folder, plan.objective.sign, afresh) as store:
+            if not earlier:
                 (folder / ANSWERS).unlink(missing_ok=True)
             store.keep("plan", plan)
             lab = Lab(

@@ -36,9 +36,11 @@ def unused_name(results: Path, stem: str) -> str:
     return next(name for name in names if not (results / name).exists())
 
 
-def find_folder(results: Path, name: str | None) -> Path:
-    """The study of that name, or the one that ran last."""
-    journals = sorted(results.glob(f"*/{JOURNAL}"), key=lambda path: path.stat().st_mtime)
+def find_folders(results: Path, name: str | None) -> list[Path]:
+    """The study of that name, or else all of them, with the one that ran last first."""
+    if name and "/" in name and (Path(name) / JOURNAL).is_file():
+        return [Path(name)]
+    journals = sorted(results.glob(f"*/{JOURNAL}"), key=lambda path: -path.stat().st_mtime)
     folders = {journal.parent.name: journal.parent for journal in journals}
     if not folders:
         raise BadInput(
@@ -46,10 +48,10 @@ def find_folder(results: Path, name: str | None) -> Path:
             "Run `autotune study` first, or give the --results-dir that it had.",
         )
     if name is None:
-        return journals[-1].parent
+        return list(folders.values())
     if name not in folders:
         raise BadInput(f"There is no study {name} in {results}.", nearest_name(name, folders))
-    return folders[name]
+    return [folders[name]]
 
 
 class _Mender(JournalFileOpenLock):
@@ -91,7 +93,7 @@ def _storage(folder: Path, mender: _Mender | None) -> JournalStorage:
 
 
 @contextmanager
-def writing(folder: Path, sign: int) -> Iterator[Store]:
+def writing(folder: Path, sign: int, afresh: bool = False) -> Iterator[Store]:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / JOURNAL).open("a+b") as file:
         # A reader may hold the lock for an instant, to see whether anyone else does.
@@ -103,6 +105,8 @@ def writing(folder: Path, sign: int) -> Iterator[Store]:
                     "Wait for it, or give another --name.",
                 )
             time.sleep(0.05)
+        if afresh:
+            file.truncate(0)
         mender = _Mender(file)
         mender.acquire()
         storage = _storage(folder, mender)

@@ -13,6 +13,7 @@ from autotune.knobs import AnyValue, Choice, IntRange, Knob, Value, normalise, s
 from autotune.study.space import Space
 
 FRACTION_STEPS = 9
+BATCH_LIMIT = "max_batch_size"
 
 
 def build_space(
@@ -62,7 +63,7 @@ def _parse(knob: Knob, value: Value, document: Document, key: Key) -> Value:
         return knob.accepts.parse(value)
     except ValueError as error:
         rows = "A batch limit below the largest request, or --max-rows, would refuse it."
-        raise document.error(key, str(error), rows * (knob.name == "max_batch_size")) from None
+        raise document.error(key, str(error), rows * (knob.name == BATCH_LIMIT)) from None
 
 
 def _search_of(knob: Knob, entry: SpaceEntry, document: Document) -> IntRange | Choice:
@@ -71,9 +72,12 @@ def _search_of(knob: Knob, entry: SpaceEntry, document: Document) -> IntRange | 
         values = (_parse(knob, value, document, (*key, n)) for n, value in enumerate(entry.values))
         return Choice(tuple(dict.fromkeys(values)))
     low, high = entry.low, entry.high
-    if low.is_integer() and high.is_integer():
+    whole = isinstance(low, int) and isinstance(high, int)
+    if whole or not isinstance(knob.accepts, AnyValue):
+        if knob.name == BATCH_LIMIT and isinstance(knob.accepts, IntRange):
+            low = max(low, min(high, knob.accepts.low))  # the load's rows bound it from below
         for end in (low, high):
-            _parse(knob, int(end), document, key)
+            _parse(knob, end, document, key)
         if isinstance(knob.accepts, Choice):
             inside = [v for v in knob.accepts.values if not isinstance(v, str) and low <= v <= high]
             return Choice(tuple(inside))

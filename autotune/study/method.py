@@ -5,6 +5,7 @@ from statistics import fmean
 
 from autotune.knobs import Settings
 from autotune.study import screen
+from autotune.study.budget import LONGER
 from autotune.study.confirm import (
     FEWEST_PAIRS,
     MOST_PAIRS,
@@ -96,7 +97,7 @@ def _choose(lab: Lab, sampler: Sampler) -> Pick:
     if held_back:
         notes.append(
             f"Kernel knobs stay at the baseline: measuring effects that small takes at least "
-            f"{screen.fewest_runs(factors)} more starts. Give a longer --time-budget."
+            f"{screen.fewest_runs(factors)} more starts. {LONGER}"
         )
     return Pick(pruned.settings, tuple(notes))
 

@@ -63,7 +63,7 @@ class Objective:
 def _highest_rate(drive: Drive, conditions: Conditions, hopeless: Hopeless) -> Reading:
     """Finds the capacity in a closed loop, then closes in on the highest rate within the limits."""
     capacity = drive(conditions.load, None, prove_limits=False)
-    if not capacity.metrics.requests:
+    if not capacity.metrics.latency_ms:
         return capacity
 
     def plainly_late(so_far: Measurement) -> bool:
@@ -73,14 +73,16 @@ def _highest_rate(drive: Drive, conditions: Conditions, hopeless: Hopeless) -> R
             for percentile, seconds in limits
         )
 
-    # The server is warm by now, and a set duration keeps every step alike.
-    step = {"concurrency": None, "warmup": 0.0, "duration": conditions.load.duration or 2.0}
+    # The server is warm by now, so a step's warm-up only fills it with requests.
+    usual_s = capacity.metrics.latency_ms.mean / 1000
+    warmup = max(0.1, min(2 * usual_s, max(conditions.slo.limits().values())))
+    step = {"concurrency": None, "warmup": warmup, "duration": conditions.load.duration or 2.0}
     rate, met, failed = 0.7 * capacity.metrics.requests_per_s, None, math.inf
     for _ in range(RATE_STEPS):
         rate = min(rate, MOST_RATE)
         load = conditions.load.model_copy(update=step | {"request_rate": rate})
         reading = drive(load, plainly_late, prove_limits=True)
-        if all(map(safely_within, reading.checks)) and not reading.gave_up:
+        if all(map(safely_within, reading.checks)) and _kept_up(reading):
             met = reading
         else:
             failed = rate
@@ -102,6 +104,13 @@ def _highest_rate(drive: Drive, conditions: Conditions, hopeless: Hopeless) -> R
         c if safely_within(c) or c.broken else replace(c, too_close=True) for c in reading.checks
     )
     return Reading(reading.metrics, tuple(missed))
+
+
+def _kept_up(reading: Reading) -> bool:
+    """A queue that is still growing would break any limit, given longer than one step."""
+    metrics = reading.metrics
+    left_waiting = metrics.requests - metrics.requests_per_s * metrics.seconds
+    return not reading.gave_up and left_waiting <= 3 + (RATE_PRECISION - 1) * metrics.requests
 
 
 def _per_cpu_second(metrics: Measurement) -> float | None:

@@ -101,11 +101,15 @@ def _facts(plan: Plan, finished: bool) -> dict[str, str]:
     )
     facts |= {key: str(spec[key]) for key in (*kept, "seed") if key in spec}
     facts |= {f"the host's {key}": str(value) for key, value in plan.host.shape}
+    facts["the command"] = "verify" if plan.verifies else "study"
+    facts["tune"] = ",".join(sorted(plan.spec.tune)) or "empty"
+    facts |= {f"space.{name}": str(entry) for name, entry in spec.get("space", {}).items()}
     # A finished study only reprints its verdict, and its profile may well be applied by now.
     if not finished:
         facts["the kernel"] = str(plan.host.kernel)
     for knob in plan.space.knobs:
-        if not (finished and knob.group == "host"):
+        from_host = knob.group == "host" and not (plan.verifies and knob.name in plan.spec.space)
+        if not (finished and from_host):
             facts[f"space.{knob.name}"] = str(knob.search)
             facts[f"baseline.{knob.name}"] = spell(knob.default)
     return facts

@@ -12,6 +12,7 @@ from autotune.study.sampler import Sampler, lessons
 
 SEARCH_SHARE = 0.35  # of the time, when --trials does not say
 MOST_SILENT = 6  # starts in a row that serve nothing, before the fault is taken to be elsewhere
+NEVER_SERVED = "never served"
 LEADERS = 4
 FAR_BEHIND = 0.2  # a logarithm: too far to be luck, so not worth a start
 RETEST_SHARE = 0.2  # of the starts left
@@ -25,6 +26,7 @@ def search(lab: Lab, sampler: Sampler) -> str:
         if run.wrong_answers and not lab.stored("retest/answers"):
             _ask_the_reference_again(lab, run)
     if not any(run.metrics or run.checks for run in lab.runs):
+        lab.store.keep(NEVER_SERVED, True)
         last = _trials(lab)[-1]
         raise RunFailed(
             f"No start of the server answered a request. The last: {last.reason}",
@@ -47,7 +49,7 @@ def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
         return "its trials were done"
     # The more was searched, the more is kept for choosing among it and testing each change.
     if lab.starts_left() <= reserved_starts(lab) + min(done // 2, 3 + 2 * len(space.large)):
-        return "the rest of the time was kept for confirming"
+        return "the time budget held no more"
     if wanted or done < 3:
         return None
     if not any(sampler.untried(space.large)):
@@ -76,7 +78,9 @@ def retest(lab: Lab, sampler: Sampler, held_back: list[Knob]) -> Settings | None
         return None
     expected = sampler.model().predict([run.settings for run in good])[0]
     ranked = sorted(zip(expected, good, strict=True), key=lambda pair: -pair[0])
-    plain = ((worth, space.without(run.settings, held_back)) for worth, run in ranked)
+    plain = (
+        (worth, space.simplest(space.without(run.settings, held_back))) for worth, run in ranked
+    )
     queue: dict[object, tuple[float, Settings]] = {}
     for worth, settings in plain:
         if settings != space.baseline:

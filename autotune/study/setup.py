@@ -32,6 +32,8 @@ from autotune.study.plan import (
 from autotune.study.watcher import Watcher
 from autotune.units import format_cpus
 
+NO_BINDING = Problem("the server's pool is one node with one thread a core")
+
 
 @dataclass
 class Setup:
@@ -62,6 +64,8 @@ class Setup:
         placement = placement_knobs(self.topology, pool)
         knobs = [*server.knobs(cpus, self.demand, len(pool)), allocator_knob(), *placement]
         space, untunable = build_space(spec, self.document, survey(self.host), knobs)
+        if "placement" in spec.tune and all(knob.group != "placement" for knob in space.varied):
+            untunable |= {k.name: NO_BINDING for k in placement if k.name not in spec.space}
         rows_at_once = self.demand.rows * self.demand.concurrency
         guesses = server.first_guesses(cpus, self.demand) or guesses_by_name(
             space, cpus, rows_at_once

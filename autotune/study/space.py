@@ -122,6 +122,15 @@ class Space:
         back = {knob.name: self.origin[knob.name] for knob in knobs if knob.name in self.origin}
         return self.normal(self.origin | settings | back)
 
+    def simplest(self, settings: Settings) -> Settings:
+        """Without changes that only spell out an automatic value, which depends on the binding."""
+        origin = self.origin
+        changed = [k for k in self.varied if settings.get(k.name) != origin.get(k.name)]
+        if any(knob.group == "placement" for knob in changed):
+            return settings
+        same = [k for k in changed if self.identity(settings, [k]) == self.identity(origin, [k])]
+        return self.without(settings, same)
+
 
 def acting(knob: Knob, value: Value) -> Value:
     """What an automatic value stands for."""

@@ -126,10 +126,15 @@ class StoredStudy:
 
 
 def open_study(results: Path, name: str | None) -> StoredStudy:
-    folder = journal.find_folder(results, name)
-    if study := read_study(folder):
-        return study
-    raise BadInput(f"The study {folder.name} has not begun.", "Run it again with the same --name.")
+    """The latest is never a verification while there is a study, whose winner is what is wanted."""
+    folders, latest = journal.find_folders(results, name), None
+    for study in filter(None, map(read_study, folders)):
+        if not study.plan.verifies:
+            return study
+        latest = latest or study
+    if latest is None:
+        raise BadInput(f"The study {folders[0].name} has not begun.", "Run it again.")
+    return latest
 
 
 def read_study(folder: Path) -> StoredStudy | None:

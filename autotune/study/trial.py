@@ -172,9 +172,9 @@ class Trials:
         cause = self._setup.server.explain(_tail(log)) if death or hung else None
         reason += f": {cause.text}" if cause else ""
         message, see_log = f"{reason[0].upper()}{reason[1:].rstrip('.')}.", f"Its log is {log}."
+        if cause and cause.fatal and run.settings == self._plan.space.baseline:
+            raise BadInput(message, f"{cause.remedy} {see_log}".strip())
         if run.role == "baseline" and not serving:
-            if cause and cause.fatal:
-                raise BadInput(message, f"{cause.remedy} {see_log}".strip())
             if hung:
                 raise RunFailed(
                     message, f"If it only needs longer, raise --start-timeout. {see_log}"

@@ -6,6 +6,7 @@ from typing import Literal
 from autotune.files.profile import Gain
 from autotune.knobs import Settings
 from autotune.stats import percent
+from autotune.study.budget import LONGER
 from autotune.study.confirm import (
     FEWEST_PAIRS,
     SMALLEST_GAIN,
@@ -76,15 +77,19 @@ def verdict_of(store: Store, space: Space, sign: int) -> Verdict | None:
     elif not choice or choice.settings not in (None, baseline):
         notes.append(
             f"Nothing was confirmed: that takes {2 * FEWEST_PAIRS} more starts than the budget "
-            "held. Give a longer --time-budget."
+            f"held. {LONGER}"
         )
     elif len(runs) == 1:
-        notes.append(f"Only the baseline was run: {store.recall('search ended', str)}.")
+        why = str(store.recall("search ended", str))
+        notes.append(f"Only the baseline was run: {why}. {LONGER * ('budget' in why)}".strip())
 
-    noise = noise_of(runs)
+    noise = noise_of(run for run in runs if run.role == "confirm") or noise_of(runs)
     last = (plan.looks if plan else looks_for(reserved_pairs(len(runs))))[-1]
     smallest = noise and max(noise.smallest_visible(last.pairs, last.risk), SMALLEST_GAIN)
     failed = [run for run in runs if run.state == "infeasible"]
+    if kind == "infeasible" and (passed := [run for run in runs if run.ok]):
+        best_once = max(passed, key=lambda run: run.merit(sign))
+        notes.append(f"Trial {best_once.number} kept the limits, but that was not confirmed.")
     return Verdict(
         kind,
         best,

@@ -8,8 +8,7 @@ server:
 load: {concurrency: 48, batch_size: 64}
 space:
   tensorflow_intra_op_parallelism: {low: 0, high: 128, log: true}
-  # The guide starts at 32, but a limit below a request's rows refuses that request.
-  max_batch_size: {low: 64, high: 1024, log: true}
+  max_batch_size: {low: 32, high: 1024, log: true}  # never below a request's rows
   kernel.sched_cluster: [0, 1]
   kernel.sched_migration_cost_ns: {low: 100000, high: 5000000, log: true}
   kernel.sched_nr_migrate: {low: 1, high: 128, log: true}

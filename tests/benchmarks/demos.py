@@ -71,9 +71,8 @@ def compare(model):
     study = autotune_json("study", *words, *load)
     print(f"{model}, {rows} rows, {in_flight} in flight, {study['engine']} engine")
     print(f"  study: {study['verdict']} {study['gain']} {study['changes']}")
-    print(
-        f"  {study['server_starts']} starts; could see {study['smallest_detectable_percent']:.1f}%"
-    )
+    smallest = study["smallest_detectable_percent"]
+    print(f"  {study['server_starts']} starts; smallest visible gain {smallest:.1f}%")
     print("".join(f"  {note}\n" for note in study["notes"]), end="")
 
     autotune("export", "--trial", 0, "-o", "defaults.yaml", "--force")

@@ -179,12 +179,16 @@ def test_a_server_that_never_listens_ends_the_study_at_its_deadline(tmp_path):
     assert not Path(f"/proc/{start['pid']}").exists()
 
 
-def test_a_command_that_never_serves_is_a_failure_and_not_a_verdict(tmp_path):
-    study = toy_study(tmp_path, "--no-such-flag")
-    assert (
-        "unrecognized arguments: --no-such-flag"
-        in autotune("study", "--config", study, expect=1).stderr
-    )
+def test_a_command_that_never_serves_is_a_failure_and_can_be_mended_under_the_same_name(tmp_path):
+    needed = tmp_path / "needed"
+    study = toy_study(tmp_path, "--record", "starts.jsonl", "--watch", needed, trials=1)
+    words = ["study", "--config", study, "--name", "mended"]
+    done = subprocess.run([*AUTOTUNE, *words], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "No start of the server answered a request" in done.stderr
+    assert f"No such file or directory: '{needed}'" in done.stderr
+    needed.touch()
+    assert autotune_json(*words)["baseline"]["metrics"]["requests"] > 0
 
 
 def test_answers_that_vary_by_themselves_are_not_held_against_a_trial(tmp_path):
@@ -212,9 +216,10 @@ def test_verify_finds_a_gain_where_the_profile_is_applied_and_says_when_it_is_wo
         yaml.safe_dump(profile | {"settings": {"workers": 1}, "baseline": {"workers": 4}})
     )
     assert "--trust" in autotune("verify", "good.yaml", expect=2).stderr
+    autotune("study", "--config", toy_study(tmp_path, trials=1), "--name", "earlier")
     autotune("apply", "good.yaml")
 
-    result = autotune_json("verify", "good.yaml", "--trust")
+    result = autotune_json("verify", "good.yaml", "--trust", "--name", "v")
 
     assert (result["verdict"], result["changes"]) == ("gain", good["settings"])
     seen = {
@@ -222,10 +227,14 @@ def test_verify_finds_a_gain_where_the_profile_is_applied_and_says_when_it_is_wo
         for start in starts(tmp_path)
     }
     assert seen == {("1", False), ("4", True)}
-    assert autotune_json("status")
+    assert autotune_json("status")["drifted"] == []
+    Path("other.yaml").write_text(Path("good.yaml").read_text().replace("never", "madvise"))
+    refused = autotune("verify", "other.yaml", "--trust", "--name", "v", expect=2)
+    assert "space.transparent_hugepage_mode was never and is madvise" in refused.stderr
     worse = autotune_json("verify", "bad.yaml", "--trust", expect=3)
     assert (worse["verdict"], worse["changes"]) == ("worse", {})
     assert worse["gain"]["high"] < 0
+    assert autotune_json("trials")["study"] == "earlier"
 
 
 def test_a_full_disk_loses_no_finished_run(tmp_path):

@@ -78,7 +78,7 @@ def queueing_server(limits, capacity, closed_loop_rate):
         rate = load.request_rate or closed_loop_rate
         ms = 1 / max(1 - rate / capacity, 1e-3)
         metrics = Measurement(
-            1, 1000, rate, rate, Latency(*[ms] * 5), request_rate=load.request_rate
+            1000 / rate, 1000, rate, rate, Latency(*[ms] * 5), request_rate=load.request_rate
         )
         return Reading(metrics, checks_of(limits, metrics, lambda s: 1000 * (ms > 1000 * s)))
 
@@ -98,6 +98,19 @@ def test_max_rate_reports_the_broken_limit_when_no_rate_meets_it():
     limits = conditions(slo={"p99": "500us"}, load={"concurrency": 4})
     reading = objective_for(limits).read(queueing_server(limits, 1000, 950), limits, bool, False)
     assert [check.name for check in reading.checks if check.broken] == ["p99"]
+
+
+def test_max_rate_refuses_a_rate_at_which_the_queue_is_still_growing():
+    limits = conditions(slo={"p99": "10s"}, load={"concurrency": 4})
+
+    def drive(load, give_up, *, prove_limits):
+        rate = load.request_rate or 300
+        latency = Latency(*[100] * 5)
+        metrics = Measurement(2, round(2 * rate), min(rate, 300), 0, latency, request_rate=rate)
+        return Reading(metrics, checks_of(limits, metrics, lambda seconds: 0))
+
+    reading = objective_for(limits).read(drive, limits, lambda score: False, final=False)
+    assert reading.metrics.request_rate == pytest.approx(300, rel=0.04)
 
 
 def test_efficiency_is_rows_for_each_second_of_the_servers_cpu():

@@ -73,6 +73,11 @@ def test_a_file_as_people_save_it_means_the_same(text):
     assert plan(text) == plan(CLEAN)
 
 
+def test_a_decimal_point_asks_for_fractions():
+    shown = plan(CLEAN.replace("{low: 1, high: 16, log: true}", "{low: 0.0, high: 1.0}"))
+    assert shown["space"]["workers"] == [step / 8 for step in range(9)]
+
+
 def test_a_flag_beats_the_file():
     shown = plan(CLEAN, "--trials", "5", "--request-rate", "50", "--objective", "p99")
     assert (shown["trials"], shown["load"]["request_rate"]) == (5, 50)
