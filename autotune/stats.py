@@ -1,11 +1,12 @@
-"""The statistics behind a verdict. Scores are logarithms here, so a difference is a ratio."""
+"""The statistics behind a verdict. Scores are logarithms here, so a difference is a ratio.
+
+SciPy is imported where it is used: it takes longer to load than `autotune trials` does to run.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
-
-from scipy.special import bdtr, stdtrit
 
 # Counting whole requests can make readings agree exactly, which is not the same as no noise.
 LEAST_NOISE = 0.002
@@ -16,6 +17,8 @@ def percent(log_ratio: float) -> float:
 
 
 def t_quantile(freedom: float, probability: float) -> float:
+    from scipy.special import stdtrit
+
     return float(stdtrit(freedom, probability))
 
 
@@ -68,6 +71,8 @@ def pooled_noise(groups: Iterable[Sequence[float]]) -> Noise | None:
 
 def shown_rarer(bad: int, total: int, share: float, risk: float) -> bool:
     """Whether `bad` of `total` is too few to have come from a true rate of `share` or more."""
+    from scipy.special import bdtr
+
     return total > 0 and bool(bdtr(bad, total, share) <= risk)
 
 

@@ -8,15 +8,10 @@ from rich.console import Console
 from autotune.errors import AutotuneError
 from autotune.report.terminal import say
 
-PIPED_WIDTH = 160
-
 
 def open_console(stderr: bool = False) -> Console:
     # Markup is off, so that brackets in a user's text stay text.
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = max(console.width, PIPED_WIDTH)
-    return console
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def print_json(document: object) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.console import Console
 
-from autotune.knobs import changes_from, spell
+from autotune.knobs import spell
 from autotune.report.terminal import say, table
-from autotune.report.wording import UNSET, assignments, metric_cells, signed
+from autotune.report.wording import UNSET, changes_text, metric_cells, signed
 from autotune.stats import percent
 from autotune.study.effects import RISK, Effect, KnobEffects
 from autotune.study.runs import TRIAL_ROLES, Run
@@ -39,6 +39,7 @@ def effects_json(study: StoredStudy, rows: Sequence[KnobEffects]) -> list[dict[s
             "knob": row.knob.name,
             "values": study.plan.space.values[row.knob.name],
             "default": row.default,
+            "reference": row.reference,
             "importance_percent": _importance(row, rows),
             "within_noise": not row.clear if row.source else None,
             "source": row.source,
@@ -53,9 +54,10 @@ def _effect_cell(effect: Effect | None, row: KnobEffects) -> str:
     if not (figures := _effect_json(effect)):
         return UNSET
     value = spell(figures["value"])
-    if figures["value"] == row.default:
-        return f"{value}\n(default)"
-    span = f"{signed(figures['low'])}..{signed(figures['high'])}".replace("%", "")
+    if figures["value"] == row.reference:
+        return f"{value}\n({'default' if row.reference == row.default else 'nearest'})"
+    ends = (figures["low"], figures["high"])
+    span = "..".join(f"{end:+.0f}" if abs(end) >= 10 else f"{end:+.1f}" for end in ends)
     return f"{value} {signed(figures['percent'])}\n{span}"
 
 
@@ -65,9 +67,9 @@ def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
         unclear = "noise" if row.source else "failed" if row.others_failed else "unknown"
         search = shorten(str(row.knob.search), RANGE_WIDTH, placeholder=" ...")
         return [
-            f"{row.knob.name}{' *' * (row.source == 'model')}\n  {search}",
+            f"{row.knob.name}\n  {search}",
             spell(row.default),
-            unclear if share is None else f"{share:.1f}%",
+            (unclear if share is None else f"{share:.1f}%") + " *" * (row.source == "model"),
             _effect_cell(row.best, row),
             _effect_cell(row.worst, row),
         ]
@@ -76,6 +78,8 @@ def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
     console.print(table(headers, map(cells, rows)))
     console.print()
     legend = "Best and worst: that knob alone against its default, and the 95% interval."
+    if any(row.source and row.reference != row.default for row in rows):
+        legend += "\nnearest: the default was not tried, so this value stands in for it."
     if any(row.source == "model" for row in rows):
         legend += "\n* from a model of the runs; the others were measured in a balanced design."
     if any(row.source and not row.clear for row in rows):
@@ -105,8 +109,8 @@ def frontier(runs: Sequence[Run]) -> list[Run]:
 def show_frontier(console: Console, study: StoredStudy, edge: Sequence[Run]) -> None:
     def row(run: Run) -> list[str]:
         cells = metric_cells(run.metrics)
-        changes = assignments(changes_from(study.plan.space.baseline, run.settings))
-        return [str(run.number), cells["Inferences/s"], cells["p99 ms"], changes or "baseline"]
+        changes = changes_text(study.plan.space, run.settings)
+        return [str(run.number), cells["Inferences/s"], cells["p99 ms"], changes]
 
     say(console, "Frontier of throughput and p99 (single readings, unconfirmed)", "bold")
     result = table([">#", ">Inferences/s", ">p99 ms", "Changes"], map(row, edge))

@@ -8,10 +8,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from autotune.knobs import changes_from
 from autotune.report.plan import show_plan
 from autotune.report.terminal import printable, say
-from autotune.report.wording import assignments, counted, signed
+from autotune.report.wording import changes_text, counted, signed
 from autotune.stats import percent
 from autotune.study.budget import start_seconds
 from autotune.study.lab import Lab
@@ -53,8 +52,7 @@ class Progress:
     def _show_run(self, lab: Lab, run: Run) -> None:
         score = format_number(run.score) if run.score else "-"
         head = f"{run.number:>3} {run.role:8} {score:>7}"
-        changes = changes_from(lab.space.baseline, lab.space.simplest(run.settings))
-        settings = assignments(changes) or "baseline"
+        settings = changes_text(lab.space, run.settings)
         outcome = "" if run.ok else f"{run.state.replace('_', ' ')}: {run.reason}"
         if not self._live:
             details = " | ".join(filter(None, (settings, outcome, _standing(lab))))

@@ -8,9 +8,9 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.text import Text
 
-from autotune.knobs import changes_from, spell
+from autotune.knobs import spell
 from autotune.report.terminal import printable, say, table
-from autotune.report.wording import UNSET, assignments, metric_cells
+from autotune.report.wording import UNSET, changes_text, metric_cells
 from autotune.study.runs import Run
 from autotune.study.stored import StoredStudy
 from autotune.units import format_number
@@ -21,8 +21,7 @@ def show_trials(console: Console, study: StoredStudy, runs: Sequence[Run]) -> No
     say(console, f"{study.name}: {plan.objective.name}, {plan.engine.name} engine", "bold")
 
     def row(run: Run) -> list[str | Text]:
-        changes = assignments(changes_from(plan.space.baseline, run.settings))
-        details = Text(printable(changes or "baseline"))
+        details = Text(printable(changes_text(plan.space, run.settings)))
         if run.state == "infeasible" or not run.finished:
             details.append(printable(f"\n{run.state}: {run.reason or 'no result yet'}"), "yellow")
         elif not run.ok:

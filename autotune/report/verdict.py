@@ -11,7 +11,7 @@ from autotune.knobs import Settings, Value, changes_from
 from autotune.report.plan import conditions_of
 from autotune.report.terminal import facts, say, table
 from autotune.report.wording import (
-    assignments,
+    changes_text,
     counted,
     gain_text,
     limits_text,
@@ -98,7 +98,7 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
             ("Baseline", next(str(run.reason) for run in verdict.baseline_runs if not run.ok))
         )
     if miss := verdict.nearest_miss:
-        settings = assignments(changes_from(plan.space.baseline, miss.settings)) or "the baseline"
+        settings = changes_text(plan.space, miss.settings)
         rows.append(("Nearest", f"trial {miss.number} ({settings}): {miss.reason}"))
     evidence = counted(len(study.runs), "start")
     if verdict.pairs:

@@ -1,11 +1,10 @@
 """Figures, knobs and loads in words, the same in every table."""
 
-from collections.abc import Mapping
-
 from autotune.files.profile import Gain
 from autotune.files.study_file import Conditions
-from autotune.knobs import Value, spell
+from autotune.knobs import Settings, Value, changes_from, spell
 from autotune.measurement import Measurement
+from autotune.study.space import Space
 from autotune.units import format_duration, format_number, format_size
 
 UNSET = "-"
@@ -30,11 +29,13 @@ def shown(value: Value | None) -> str:
     return UNSET if value is None else spell(value)
 
 
-def assignments(settings: Mapping[str, Value]) -> str:
-    return " ".join(
+def changes_text(space: Space, settings: Settings) -> str:
+    changes = changes_from(space.baseline, space.simplest(settings))
+    text = " ".join(
         f"{_SHORT.get(name, name.removeprefix('kernel.sched_'))}={spell(value)}"
-        for name, value in settings.items()
+        for name, value in changes.items()
     )
+    return text or "baseline"
 
 
 def signed(percent: float) -> str:

@@ -28,7 +28,7 @@ Source = Literal["design", "model"]
 @dataclass(frozen=True)
 class Effect:
     value: Value
-    estimate: Estimate  # against the default, as a logarithm
+    estimate: Estimate  # against the reference, as a logarithm
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class KnobEffects:
     knob: Knob
     default: Value
     source: Source | None = None  # None if nothing can be said
+    reference: Value | None = None  # what effects are against: the default, if it was tried
     best: Effect | None = None
     worst: Effect | None = None
     clear: bool = False  # whether it can be told from noise
@@ -58,8 +59,8 @@ def knob_effects(store: Store, space: Space, sign: int) -> list[KnobEffects]:
     for knob in space.varied:
         default = space.baseline.get(knob.name, knob.default)
         if knob.name in designed:
-            row = _summary(knob, default, designed[knob.name], "design", screen.RISK)
-        elif not (model and knob.group != "host" and (modelled := model.effects(knob))):
+            row = _summary(knob, default, default, designed[knob.name], "design")
+        elif not (model and knob.group != "host" and (modelled := model.effects(knob, default))):
             others = [run for run in store.runs if run.settings.get(knob.name, default) != default]
             failed = bool(others) and all(run.state == "infeasible" for run in others)
             row = KnobEffects(knob, default, others_failed=failed)
@@ -77,16 +78,13 @@ class _Model:
         merits = [run.merit(sign) for run in runs]
         self._surrogate = Surrogate(Axes(space), self._points, merits, [noise.spread] * len(runs))
 
-    def effects(self, knob: Knob) -> KnobEffects | None:
+    def effects(self, knob: Knob, default: Value) -> KnobEffects | None:
         space, name = self._space, knob.name
         if not (tried := [point for point in self._points if name in point]):
             return None
         centre = self._best(tried)
         values = list(dict.fromkeys(point[name] for point in tried))
-        # A knob that the baseline leaves unset is compared with its default, or the nearest to it.
-        default = space.baseline.get(name, space.nearest(centre | {name: knob.default}).get(name))
-        if default is None or (name in space.baseline and default not in values):
-            return None
+        reference = space.closest(knob, default, values)
 
         def moved(value: Value) -> Settings:
             # Knobs that this value switches on take the values that did best.
@@ -95,23 +93,21 @@ class _Model:
 
         lead, freedom = self._surrogate.difference, self._noise.freedom
         estimates = {
-            value: Estimate(*lead(moved(value), moved(default)), freedom)
+            value: Estimate(*lead(moved(value), moved(reference)), freedom)
             for value in values
-            if acting(knob, value) != acting(knob, default)
+            if acting(knob, value) != acting(knob, reference)
         }
-        return _summary(knob, default, estimates, "model", MODEL_RISK) if estimates else None
+        return _summary(knob, default, reference, estimates, "model") if estimates else None
 
     def _best(self, points: list[Settings]) -> Settings:
         return points[int(self._surrogate.predict(points)[0].argmax())]
 
 
 def _summary(
-    knob: Knob, default: Value, estimates: dict[Value, Estimate], source: Source, risk: float
+    knob: Knob, default: Value, reference: Value, estimates: dict[Value, Estimate], source: Source
 ) -> KnobEffects:
-    clear = any(
-        abs(estimate.value) > max(estimate.margin(risk / len(estimates)), SMALLEST_GAIN)
-        for estimate in estimates.values()
-    )
-    effects = [Effect(default, Estimate(0, 0, 1)), *(Effect(*item) for item in estimates.items())]
+    risk = (screen.RISK if source == "design" else MODEL_RISK) / len(estimates)
+    clear = any(abs(e.value) > max(e.margin(risk), SMALLEST_GAIN) for e in estimates.values())
+    effects = [Effect(reference, Estimate(0, 0, 1)), *(Effect(*item) for item in estimates.items())]
     effects.sort(key=lambda effect: effect.estimate.value)
-    return KnobEffects(knob, default, source, effects[-1], effects[0], clear)
+    return KnobEffects(knob, default, source, reference, effects[-1], effects[0], clear)

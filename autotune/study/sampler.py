@@ -13,7 +13,6 @@ from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
-from scipy.special import ndtr
 
 from autotune.knobs import Knob, Settings
 from autotune.study.axes import Axes
@@ -122,7 +121,8 @@ class Sampler(BaseSampler):
             candidates += fresh(list(self._around(self.space.nearest(runs[index].settings), rng)))
         mean, spread = model.predict(candidates)
         z = (mean - expected.max()) / spread
-        improvement = spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
+        below = np.array([math.erfc(-each / math.sqrt(2)) / 2 for each in z])
+        improvement = spread * (z * below + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
         return candidates[int(np.argmax(improvement))]
 
     def _random(self, rng: random.Random) -> Settings:

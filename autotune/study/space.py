@@ -88,19 +88,19 @@ class Space:
 
     def nearest(self, settings: Mapping[str, Value]) -> Settings:
         """The point of the space closest to `settings`, and to the baseline where it is silent."""
-        point: Settings = {}
-        for knob in self.knobs:
-            values = self.values[knob.name]
-            wanted = settings.get(knob.name, self.baseline.get(knob.name, knob.default))
-            target = acting(knob, wanted)
-            if wanted in values:
-                point[knob.name] = values[values.index(wanted)]
-            elif is_number(target) and self.ordered(knob):
-                gaps = [abs(float(acting(knob, value)) - float(target)) for value in values]
-                point[knob.name] = values[gaps.index(min(gaps))]
-            else:
-                point[knob.name] = target if target in values else values[0]
-        return self.normal(point)
+        wanted = {knob.name: knob.default for knob in self.knobs} | self.baseline | dict(settings)
+        return self.normal(
+            {k.name: self.closest(k, wanted[k.name], self.values[k.name]) for k in self.knobs}
+        )
+
+    def closest(self, knob: Knob, wanted: Value, values: list[Value]) -> Value:
+        target = acting(knob, wanted)
+        if wanted in values:
+            return values[values.index(wanted)]
+        numbers = [value for value in values if is_number(acting(knob, value))]
+        if numbers and is_number(target):
+            return min(numbers, key=lambda value: abs(float(acting(knob, value)) - float(target)))
+        return target if target in values else values[0]
 
     def identity(self, settings: Settings, knobs: Iterable[Knob]) -> tuple[Value | None, ...]:
         """Equal for two settings that would start the same server, as far as `knobs` go."""

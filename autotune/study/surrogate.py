@@ -9,7 +9,6 @@ is. They are fitted several times to jittered scores, and their disagreement is 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import nnls
 
 from autotune.knobs import Settings
 from autotune.study.axes import Array, Axes
@@ -40,6 +39,8 @@ class Surrogate:
         noise: Sequence[float],
     ) -> None:
         """`merits` are logarithms of scores, and `noise` is the standard deviation of each."""
+        from scipy.optimize import nnls  # slow to load, and most commands fit no model
+
         self._axes, self._x = axes, axes.of(points)
         self._mean, self._unit = float(np.mean(merits)), max(float(np.std(merits)), LEAST_SPREAD)
         y = (np.array(merits) - self._mean) / self._unit
