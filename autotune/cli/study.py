@@ -86,10 +86,7 @@ def study(
     if not (config or server or name):
         raise BadInput("No server is named.", "Try `autotune study --server tfserving`.")
     if not (config or server):
-        earlier = open_study(results_dir, name)
-        if earlier.plan.verifies:
-            raise BadInput(f"{name} is a verification.", "Resume it with `autotune verify`.")
-        document = Document(data=earlier.plan.asked)
+        document = Document(data=open_study(results_dir, name).asked_again())
     override(document, flags)
     name = document.check(StudySpec).name
     host = open_host(host_root, state_dir)

@@ -61,7 +61,9 @@ def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
 
 def _ask_the_reference_again(lab: Lab, accused: Run) -> None:
     """A model may answer differently at every start, and then no trial is to blame."""
-    reference = next(run for run in lab.runs if run.metrics and not run.wrong_answers)
+    reference = next((run for run in lab.runs if run.metrics and not run.wrong_answers), None)
+    if reference is None:  # the first replies could not even be read
+        return
     again = lab.run("retest", "retest/answers", reference.settings)
     if set(again.unchecked_outputs) > set(accused.unchecked_outputs):
         lab.run("search", accused.step + AGAIN, accused.settings)

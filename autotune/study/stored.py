@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from autotune.errors import BadInput, DoesNotFit
 from autotune.files.profile import FORMAT, Evidence, Gain, Profile
 from autotune.files.study_file import Conditions
+from autotune.host.private import open_to_others
 from autotune.knobs import Settings
 from autotune.study import journal
 from autotune.study.metrics import warnings_of
@@ -45,6 +47,18 @@ class StoredStudy:
     @property
     def profile_path(self) -> Path | None:
         return self.folder / PROFILE if self.verdict and self.verdict.recommends else None
+
+    def asked_again(self) -> dict[str, Any]:
+        """What the user gave when it began, to resume it by name alone."""
+        if self.plan.verifies:
+            raise BadInput(f"{self.name} is a verification.", "Resume it with `autotune verify`.")
+        runs_code = self.plan.asked.get("server", {}).keys() & {"command", "binary", "env"}
+        if runs_code and (weak := open_to_others(self.folder / journal.JOURNAL)):
+            raise BadInput(
+                f"Another user can write {weak}, so the command stored there is not run.",
+                f"Repeat the study's first command, with --name {self.name}.",
+            )
+        return self.plan.asked
 
     def run(self, number: int) -> Run:
         if run := next((run for run in self.runs if run.number == number), None):

@@ -271,3 +271,12 @@ def test_a_busy_neighbour_is_recorded_and_warned_of(tmp_path):
             neighbour.kill()
     assert result["baseline"]["metrics"]["disturbance"]["other_processes"] > 0.1
     assert any("Other processes used" in note for note in result["notes"])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the rule protects root")
+def test_root_runs_no_stored_command_that_another_user_could_have_edited(tmp_path):
+    words = ["--config", toy_study(tmp_path, trials=1)]
+    autotune("study", *words, "--name", "open")
+    Path("results/open").chmod(0o777)
+    assert "Another user can write" in autotune("study", "--name", "open", expect=2).stderr
+    autotune("study", *words, "--name", "open")
