@@ -74,8 +74,12 @@ def test_a_slow_reply_from_the_warm_up_stays_out_of_the_figures():
 
 
 def test_a_load_that_never_settles_still_gives_figures():
+    arrivals = []
+
     def respond(request):
-        time.sleep(0.002 * 1.02**request.number)
+        # By the clock and not by the count, which a busy machine would flatten.
+        arrivals.append(time.monotonic())
+        time.sleep(0.005 + (arrivals[-1] - arrivals[0]) / 5)
         return http_reply()
 
     steadiness = Steadiness(window_s=0.02, most_windows=4)
