@@ -245,7 +245,10 @@ def test_a_full_disk_loses_no_finished_run(tmp_path):
     done = autotune(*words, expect=1, preexec_fn=room_for_a_few_runs)
     assert "free space" in done.stderr
     kept = [run for run in autotune_json("trials", "--all")["trials"] if run["state"] == "ok"]
-    assert len(kept) == done.stdout.count("inferences/s  ") > 0
+    shown = [int(line.split()[0]) for line in done.stdout.splitlines() if "inferences/s  " in line]
+    # A run is stored before it is shown, so the disk may fill between the two.
+    assert shown
+    assert shown in ([run["number"] for run in runs] for runs in (kept, kept[:-1]))
     assert autotune_json(*words)["changes"] == {"workers": 4}
     assert autotune_json("trials", "--all")["trials"][: len(kept)] == kept
 
