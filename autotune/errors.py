@@ -45,6 +45,9 @@ class Problem:
     cause: str
     remedy: str = ""
 
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
+
 
 def nearest_name(wrong: str, valid: Iterable[str]) -> str:
     """A remedy for a name that is not among `valid`."""

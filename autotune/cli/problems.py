@@ -10,4 +10,4 @@ from autotune.report.terminal import say
 
 def say_problems(console: Console, problems: Iterable[Problem]) -> None:
     for problem in problems:
-        say(console, f"{problem.cause} {problem.remedy}".strip(), "yellow")
+        say(console, str(problem), "yellow")

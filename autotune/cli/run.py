@@ -48,7 +48,7 @@ def run(
     for caveat in (*loaded.caveats(), *server.caveats(loaded.settings)):
         tell(f"Note: {caveat}")
     for problem in differences(loaded, host):
-        tell(f"Warning: {problem.cause} {problem.remedy}", "yellow")
+        tell(f"Warning: {problem}", "yellow")
     port = port or server.default_port
     symbols = place(deployment.launch, host, port)
     reach = f" ({server.engine.reach})" if server.engine.reach else ""

@@ -54,7 +54,7 @@ def show_plan(console: Console, name: str, plan: Plan) -> None:
     for knob, problem in plan.untunable.items():
         alike.setdefault(problem, []).append(knob)
     lines = [f"Not tuned: {', '.join(names)}: {p.cause}. {p.remedy}" for p, names in alike.items()]
-    lines += [f"{problem.cause} {problem.remedy}" for problem in plan.problems]
+    lines += [str(problem) for problem in plan.problems]
     if lines:
         console.print()
     for line in lines:
@@ -74,5 +74,5 @@ def plan_json(name: str, plan: Plan) -> dict[str, Any]:
         "baseline": plan.space.baseline,
         "space": {knob.name: plan.space.values[knob.name] for knob in plan.space.varied},
         "not_tuned": {knob: vars(problem) for knob, problem in plan.untunable.items()},
-        "warnings": [f"{problem.cause} {problem.remedy}".strip() for problem in plan.problems],
+        "warnings": [str(problem) for problem in plan.problems],
     }

@@ -139,7 +139,7 @@ class TfServing:
         return Launch((process,), files)
 
     def caveats(self, settings: Mapping[str, Value]) -> list[str]:
-        caveats = [f"{problem.cause} {problem.remedy}" for problem in self._inherited()]
+        caveats = [str(problem) for problem in self._inherited()]
         if not settings.get("enable_batching"):
             return caveats
         if rows := settings.get("max_batch_size"):
