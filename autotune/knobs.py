@@ -11,6 +11,10 @@ Value = bool | int | float | str
 Settings = dict[str, Value]
 Group = Literal["host", "placement", "server"]
 
+REPLICAS = "replicas"
+BATCH_LIMIT = "max_batch_size"
+BATCH_SIZE = "batch_size"  # a runtime's rows a call, which is the load's as well
+
 
 def spell(value: Value) -> str:
     """A value as files, command lines and tables show it."""
@@ -78,6 +82,10 @@ class Knob:
     when: tuple[str, Value] | None = None  # applies only while that knob has that value
     automatic: tuple[Value, Value] | None = None  # (0, 8): 0 means "you choose", and acts as 8
     named_only: bool = False  # left out of a study unless the user's space names it
+    # For a count of threads: the knobs, beside `replicas`, that count who shares the CPUs.
+    threads_of: tuple[str, ...] | None = None
+    at_most: str | None = None  # a knob that this one never exceeds, while both apply
+    changes_answers: bool = False  # so answers that differ are counted, and are no fault
     help: str = ""
 
 

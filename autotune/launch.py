@@ -11,7 +11,10 @@ class Symbol(Enum):
 
     PORT = "port"
     SOCKET = "socket"  # the path of a Unix socket
-    FILES = "files"  # the folder that holds Launch.files
+    FILES = "files"  # the folder that holds Launch.files and Launch.links
+    PIPE = "pipe"  # an address only: a worker that takes its load on stdin, and answers on stdout
+    INPUT = "input"  # the file with this process's lines, for a command that runs to completion
+    OUTPUT = "output"  # and the file that it writes
 
 
 # Symbols stand beside text and never inside it, so a user's braces are never mistaken for one.
@@ -34,9 +37,10 @@ class MemoryPolicy:
 class Process:
     argv: tuple[Template, ...]
     env: Mapping[str, Template] = field(default_factory=dict)  # on top of the inherited one
-    address: Symbol = Symbol.PORT  # where it listens: PORT or SOCKET
+    address: Symbol = Symbol.PORT  # how work reaches it: PORT, SOCKET, PIPE or INPUT
     cpus: frozenset[int] | None = None
     memory_policy: MemoryPolicy | None = None
+    gpus: tuple[str, ...] | None = None  # the UUIDs that it may see; None leaves that as it is
     preload: tuple[str, ...] = ()  # libraries added to LD_PRELOAD
     user: str | None = None
     directory: str | None = None  # its working directory
@@ -44,5 +48,6 @@ class Process:
 
 @dataclass(frozen=True)
 class Launch:
-    processes: tuple[Process, ...]
-    files: Mapping[str, str] = field(default_factory=dict)  # name -> content
+    processes: tuple[Process, ...]  # one for each replica
+    files: Mapping[str, str] = field(default_factory=dict)  # name -> content; a name may hold /
+    links: Mapping[str, str] = field(default_factory=dict)  # name -> the absolute path it leads to

@@ -18,6 +18,8 @@ class ServerUsage:
     peak_memory_bytes: int
     context_switches: int = 0
     huge_page_bytes: int = 0
+    gpu_memory_bytes: int | None = None  # the peak, over all its processes and devices
+    gpu_load: float | None = None  # the mean share of time in which its devices were busy
 
 
 @dataclass(frozen=True)

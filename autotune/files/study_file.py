@@ -31,9 +31,10 @@ from autotune.files.fields import (
 )
 from autotune.knobs import Group
 
-SERVER_KINDS = ("tfserving", "command")
+SERVER_KINDS = ("tfserving", "triton", "onnxruntime", "ctranslate2", "command")
 PROTOCOLS = ("tfserving-grpc", "tfserving-rest", "kserve-http", "kserve-grpc", "http")
-OBJECTIVES = ("throughput", "max-rate", "p99", "efficiency")
+NO_PROTOCOL = "none"  # a command that runs to completion
+OBJECTIVES = ("throughput", "max-rate", "p99", "efficiency", "bulk")
 GROUPS: tuple[Group, ...] = ("host", "placement", "server")
 MOST_CONCURRENCY = 10_000
 MOST_RATE = 1_000_000
@@ -45,6 +46,10 @@ def _env_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise ValueError("not the name of an environment variable")
     return name
+
+
+def _listed(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
 
 
 class ServerSpec(Record):
@@ -59,9 +64,11 @@ class ServerSpec(Record):
     command: tuple[Text, ...] = ()
     directory: Text | None = None  # where `command` runs
     env: dict[Annotated[str, AfterValidator(_env_name)], Text] = Field(default_factory=dict)
-    protocol: Annotated[str, one_of(*PROTOCOLS)] | None = None
+    protocol: Annotated[str, one_of(*PROTOCOLS, NO_PROTOCOL)] | None = None
     path: Text | None = None  # of the URL, for the plain http protocol
     user: Text | None = None
+    # As the user names them (see host/gpus.py), and by UUID once resolved. Empty means no choice.
+    gpus: Annotated[tuple[Text, ...], BeforeValidator(_listed)] = ()
 
     @field_validator("model", "binary", "directory")
     @classmethod
@@ -72,10 +79,6 @@ class ServerSpec(Record):
         return value if on_path else absolute(value, info)
 
 
-def _dims(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) else value
-
-
 class LoadSpec(Record):
     concurrency: Annotated[int, within(units.parse_int, 1, MOST_CONCURRENCY)] | None = None
     request_rate: Annotated[float, within(units.parse_number, 0.01, MOST_RATE)] | None = None
@@ -84,7 +87,7 @@ class LoadSpec(Record):
     ] = "poisson"
     batch_size: Count | None = None
     input_data: Text | None = None  # a path, `zero` or `random`
-    shape: dict[str, Annotated[tuple[Count, ...], BeforeValidator(_dims)]] = Field(
+    shape: dict[str, Annotated[tuple[Count, ...], BeforeValidator(_listed)]] = Field(
         default_factory=dict
     )
     warmup: Seconds | None = None
@@ -163,6 +166,8 @@ class Conditions(Record):
     objective: Annotated[str, one_of(*OBJECTIVES)] | None = None
     slo: Slo = Slo()
     memory_limit: Annotated[Bytes, Positive] | None = None
+    gpu_memory_limit: Annotated[Bytes, Positive] | None = None
+    rows: Count | None = None  # of the whole job, for the objective bulk
     max_error_rate: Share = 0.0
     tolerance: Share | None = None
     baseline: dict[str, Scalar] = Field(default_factory=dict)
@@ -172,14 +177,10 @@ class Conditions(Record):
     seed: Whole | None = None
 
 
-def _groups(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) else value
-
-
 class StudySpec(Conditions):
     server: ServerSpec
     name: Text | None = None
-    tune: Annotated[tuple[Annotated[Group, one_of(*GROUPS)], ...], BeforeValidator(_groups)] = (
+    tune: Annotated[tuple[Annotated[Group, one_of(*GROUPS)], ...], BeforeValidator(_listed)] = (
         GROUPS
     )
     space: dict[str, SpaceEntry] = Field(default_factory=dict)

@@ -55,6 +55,8 @@ class Traffic:
     rows: list[int] = field(repr=False)
     description: str
     answers: list[Tensors] = field(default_factory=list, repr=False)  # from validation_data
+    # For each payload, where runs differ in their rows a request. Answers then go by row.
+    row_ids: list[tuple[int, ...]] = field(default_factory=list, repr=False)
 
     @property
     def largest_rows(self) -> int:
@@ -124,7 +126,10 @@ def fetch_signature(target: Target, address: str, timeout: float) -> Signature |
     )
 
 
-def prepare(target: Target, load: LoadSpec, signature: Signature | None, seed: int) -> Traffic:
+def prepare(
+    target: Target, load: LoadSpec, signature: Signature | None, seed: int, by_row: bool = False
+) -> Traffic:
+    """With `by_row`, any batch size gets its rows from the same pool."""
     protocol = _open(target)
     if not isinstance(protocol, TensorProtocol):
         if load.input_data in (None, "zero", "random") or load.shape:
@@ -135,13 +140,14 @@ def prepare(target: Target, load: LoadSpec, signature: Signature | None, seed: i
         bodies, description = read_bodies(Path(load.input_data or ""))
         return Traffic(protocol, None, bodies, [load.batch_size or 1] * len(bodies), description)
     assert signature, "a tensor protocol needs the model's signature"
-    requests, description = make_requests(load, signature, target.signature, seed)
+    requests, description = make_requests(load, signature, target.signature, seed, by_row)
     try:
         payloads = [protocol.encode(request.inputs, signature) for request in requests]
     except ValueError as error:
         raise BadInput(f"Cannot send the requests: {error}.", "Use gRPC.") from None
     rows, answers = [each.rows for each in requests], [each.answers for each in requests]
-    return Traffic(protocol, signature, payloads, rows, description, answers)
+    row_ids = [each.row_ids for each in requests if by_row]
+    return Traffic(protocol, signature, payloads, rows, description, answers, row_ids)
 
 
 class _Outcome:

@@ -14,7 +14,15 @@ from autotune.files.study_file import PROTOCOLS, LoadSpec, ServerSpec
 from autotune.knobs import AnyValue, Choice, Knob, Settings, Value, spell
 from autotune.launch import Launch, Process, Symbol, Template, fill
 from autotune.load.traffic import Target
-from autotune.servers.server import Cause, Demand, Engine, Share, default_concurrency, refuse_keys
+from autotune.servers.server import (
+    Cause,
+    Demand,
+    Engine,
+    Server,
+    Share,
+    default_concurrency,
+    refuse_keys,
+)
 
 MOST_CAUSE_CHARACTERS = 300
 _NO_SHELL = "No shell reads the command: give each word as a list item, and paths in full."
@@ -22,7 +30,7 @@ _KNOB_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _TROUBLE = re.compile(r"error|exception|fatal|panic|fail|cannot|out of memory", re.IGNORECASE)
 
 
-class CommandServer:
+class CommandServer(Server):
     is_demo = False
     defaults_must_start = False  # a baseline that dies may be the very reason for the study
     default_port = 8000

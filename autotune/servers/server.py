@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from autotune.errors import BadInput, Problem
@@ -21,10 +21,13 @@ class Demand:
     in_flight: int  # the most requests at once, which every limit must admit
     concurrency: int  # the usual number at once, which sizes the ranges
     usual_rows: int | None = None  # of the load's requests, where larger ones must be admitted too
+    # The largest chunk of a bulk job. Its requests are cut to fit the server's batch limit, so
+    # `rows` is then only the least that the limit may be, and this is the most worth searching.
+    chunk_rows: int | None = None
 
     def rows_of(self, requests: int) -> int:
         """A batch limit that holds this many usual requests, and never refuses the largest."""
-        return max(self.rows, (self.usual_rows or self.rows) * max(2, requests))
+        return max(self.rows, self.chunk_rows or (self.usual_rows or self.rows) * max(2, requests))
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,17 @@ class Share:
     demand: Demand
     private: bool  # a trial, which no one else may reach; otherwise it is for real clients
     visible_cpus: int = 0  # the whole pool's count, which a quota does not shrink
+    cores: tuple[frozenset[int], ...] = ()  # the CPUs that it is bound to, core by core
+    node_of: Mapping[int, int] = field(default_factory=dict)  # a CPU -> its node, if it has memory
+    replica: int = 0  # which copy it is. All copies must describe the same files
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The most that a server can have in hand."""
+
+    rows: int | None = None  # of a batch that it merges; None if it runs requests as they come
+    at_once: int = 1  # in one replica
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,7 @@ class Cause:
 
 
 class Server(Protocol):
-    """Describes a server, and starts nothing."""
+    """Describes a server, and starts nothing. Each kind inherits from it, for the defaults."""
 
     spec: ServerSpec  # resolved, so that opening it again gives this same server
     engine: Engine
@@ -63,6 +77,9 @@ class Server(Protocol):
     is_demo: bool
     defaults_must_start: bool  # if so, a baseline that cannot start is the user's to mend
     default_port: int  # for `run` and the exports
+    port_step: int = 1  # from one replica's port to the next one's
+    in_process: bool = False  # a runtime: the load's own workers call it, so there is no client
+    takes_best_gpu: bool = True  # False if its own config names devices, which it must then see
 
     def prepare(self, say: Callable[[str], None]) -> None:
         """Slow set-up. Only `signature` and `fingerprint` need it."""
@@ -82,6 +99,14 @@ class Server(Protocol):
         """Partial settings that an expert would try, best first."""
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch: ...
+
+    def batches(self, settings: Mapping[str, Value]) -> Batches:
+        """For a runtime, `at_once` is also the number of calls that keep one worker busy."""
+        return Batches()
+
+    def companions(self, settings: Mapping[str, Value], share: Share) -> dict[str, str]:
+        """Files that an export adds for people to read, such as a diff."""
+        return {}
 
     def caveats(self, settings: Mapping[str, Value]) -> list[str]:
         """What these settings cost, beyond what was measured."""

@@ -17,7 +17,16 @@ from autotune.launch import Launch, Process, Symbol, Template
 from autotune.load.tensors import DEFAULT_SIGNATURE, Signature
 from autotune.load.traffic import Target
 from autotune.servers import demos, saved_model, tfserving_log
-from autotune.servers.server import Cause, Demand, Engine, Share, default_concurrency, refuse_keys
+from autotune.servers.server import (
+    Batches,
+    Cause,
+    Demand,
+    Engine,
+    Server,
+    Share,
+    default_concurrency,
+    refuse_keys,
+)
 from autotune.servers.tfserving_knobs import (
     FALLBACKS,
     INTER_OP,
@@ -37,7 +46,7 @@ GET_THE_SERVER = (
 _EMBEDDED = (sys.executable, "-m", "autotune.engines.tfserving")
 
 
-class TfServing:
+class TfServing(Server):
     defaults_must_start = True
     default_port = 8500
 
@@ -137,6 +146,11 @@ class TfServing:
             directory="/",  # every path is absolute, and `python -m` imports from here first
         )
         return Launch((process,), files)
+
+    def batches(self, settings: Mapping[str, Value]) -> Batches:
+        if not settings.get("enable_batching"):
+            return Batches()
+        return Batches(int(settings["max_batch_size"]), int(settings["num_batch_threads"]))
 
     def caveats(self, settings: Mapping[str, Value]) -> list[str]:
         caveats = [str(problem) for problem in self._inherited()]

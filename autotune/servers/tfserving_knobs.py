@@ -29,7 +29,9 @@ def tfserving_knobs(cpus: int, visible: int, demand: Demand, env: Mapping[str, s
         chosen = (inherited.isdecimal() and int(inherited)) or visible
         search = IntRange(1, 2 * cpus, log=True)
         accepts = IntRange(0, MOST_THREADS)
-        return Knob(name, "server", accepts, search, 0, automatic=(0, chosen), help=help)
+        return Knob(
+            name, "server", accepts, search, 0, automatic=(0, chosen), threads_of=(), help=help
+        )
 
     return [
         threads(INTRA_OP, "Threads that share one operation; 0 means one for each CPU"),
@@ -67,6 +69,7 @@ def tfserving_knobs(cpus: int, visible: int, demand: Demand, env: Mapping[str, s
             search=IntRange(1, max(2, cpus), log=True),
             default=visible,
             when=BATCHING,
+            threads_of=(),
             help="Batches that run at once",
         ),
         Knob(

@@ -28,6 +28,7 @@ class Request:
     inputs: Tensors  # as they are sent, rows included
     rows: int
     answers: Tensors = field(default_factory=dict)  # the outputs that it must get
+    row_ids: tuple[int, ...] = ()  # which rows of a common pool it holds, in order
 
 
 class Misfit(Exception):

@@ -21,7 +21,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def make_requests(
-    load: LoadSpec, signature: Signature, signature_name: str | None, seed: int
+    load: LoadSpec,
+    signature: Signature,
+    signature_name: str | None,
+    seed: int,
+    by_row: bool = False,
 ) -> tuple[list[Request], str]:
     """The requests, and a description of them."""
     _check_shapes(load.shape, signature)

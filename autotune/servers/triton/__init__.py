@@ -1,0 +1,1 @@
+"""NVIDIA Triton: its model folders and configs, and the server made from them."""
