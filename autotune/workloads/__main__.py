@@ -1,8 +1,11 @@
-"""Builds a demo model: python -m autotune.workloads NAME FOLDER."""
+"""Builds a demo model: python -m autotune.workloads NAME FOLDER [BUILDER]."""
 
 import sys
+from importlib import import_module
 
-from autotune.workloads.ranking import MODELS, save
-
-name, folder = sys.argv[1:]
-save(MODELS[name], folder)
+name, folder, *named = sys.argv[1:]
+builder = import_module(f"autotune.workloads.{named[0] if named else 'ranking'}")
+if hasattr(builder, "MODELS"):
+    builder.save(builder.MODELS[name], folder)
+else:
+    builder.save(folder)

@@ -1,0 +1,66 @@
+"""Folders that are slow to make, so each is made once and kept."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from autotune.errors import BadInput, RunFailed
+from autotune.host.private import open_to_others
+
+
+def cached(inner: Path, what: str) -> Path:
+    """Where the folder is, or will be. `what` completes "root will not ... from it"."""
+    chosen = os.environ.get("XDG_CACHE_HOME", "")
+    cache = Path(chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache"))
+    if os.geteuid() != 0:
+        return cache / "autotune" / inner
+    # What is kept here is run as a program, and `sudo` may keep the caller's HOME.
+    for base in (cache, Path(os.path.expanduser("~root/.cache"))):
+        if not _open_to_others(base / "autotune" / inner):
+            return base / "autotune" / inner
+    raise BadInput(
+        f"Another user can write {cache}, so root will not {what} from it.",
+        "Set XDG_CACHE_HOME to a folder that only root can write.",
+    )
+
+
+def _open_to_others(folder: Path) -> bool:
+    # Thousands of files may be in it, so only the doubtful ones get the check of their whole path.
+    def doubtful(path: str) -> bool:
+        status = os.lstat(path)
+        return bool(status.st_uid or status.st_mode & 0o022)
+
+    inside = (
+        os.path.join(top, name) for top, dirs, files in os.walk(folder) for name in dirs + files
+    )
+    return any(map(open_to_others, (folder, *map(Path, filter(doubtful, inside)))))
+
+
+def make_once(folder: Path, make: Callable[[Path, int], None]) -> None:
+    """`make` fills a draft, which takes the folder's name only when it is whole.
+
+    It is given the lock, to pass to its children: one that outlives us keeps the next one out.
+    """
+    if folder.is_dir():
+        return
+    draft = folder.with_name(f".{folder.name}.unfinished")
+    try:
+        for parent in reversed(folder.parents):
+            parent.mkdir(mode=0o755, exist_ok=True)
+        with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if folder.is_dir():
+                return
+            try:
+                shutil.rmtree(draft, ignore_errors=True)
+                make(draft, lock.fileno())
+                draft.rename(folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise RunFailed(
+            f"Cannot write the cache {folder.parent}: {error.strerror}.",
+            "Free some space, or set XDG_CACHE_HOME to another folder.",
+        ) from None
