@@ -46,10 +46,15 @@ class Crew:
             self._hear(client)
 
     def set_pace(self, whole: Pace) -> list[Report]:
+        routes, first = 1 + len(self._job.other_routes), 0
         for number, client in enumerate(self._clients):
             slots = (whole.slots + number) // len(self)
+            # Slots are dealt to the routes in whole rounds, across the clients.
+            dealt = range(first, min(first + slots, whole.slots - whole.slots % routes))
+            kept = tuple(sum(slot % routes == route for slot in dealt) for route in range(routes))
+            first += slots
             rate, phase = (whole.rate / len(self), number / whole.rate) if whole.rate else (None, 0)
-            self._tell(client, Pace(slots, rate, whole.until, phase))
+            self._tell(client, Pace(slots, rate, whole.until, phase, kept))
         return [self._hear(client) for client in self._clients]
 
     def ask(self, last: bool = False) -> list[Report]:

@@ -49,7 +49,7 @@ def most_in_flight(load: LoadSpec) -> int:
 
 def run_load(
     traffic: Traffic,
-    address: str,
+    address: str | Sequence[str],
     load: LoadSpec,
     *,
     cpus: frozenset[int] | None = None,
@@ -62,8 +62,10 @@ def run_load(
     processes: int | None = None,
 ) -> LoadResult:
     """`counters` are cumulative. Without `processes`, clients are added while they are busy."""
+    route, *other_routes = map(traffic.route, [address] if isinstance(address, str) else address)
     job = Job(
-        route=traffic.route(address),
+        route=route,
+        other_routes=tuple(other_routes),
         payloads=traffic.payloads,
         first_payload=0,
         seed=str(seed),

@@ -39,6 +39,7 @@ class Job(NamedTuple):
     poisson: bool
     timeout: float
     by_content: bool  # tell replies apart by their bytes, and not just by their size
+    other_routes: tuple[Route, ...] = ()  # to the replicas after the first
 
 
 class Pace(NamedTuple):
@@ -46,6 +47,7 @@ class Pace(NamedTuple):
     rate: float | None  # None for a closed loop
     until: float = math.inf  # the end of an open loop's schedule
     phase: float = 0  # seconds to the first send, so that constant schedules interleave
+    kept: tuple[int, ...] = ()  # for each route, the slots that no other may use
 
 
 class Ask(NamedTuple):

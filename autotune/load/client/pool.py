@@ -30,27 +30,51 @@ class _Link:
         self.unwritten: bytes | memoryview | None = b""  # None unless we wait to write
 
 
-def _codec_maker(route: Route, payloads: Sequence[Payload], sink: Sink) -> Callable[[], Codec]:
+CodecMaker = Callable[[Sink], Codec]
+
+
+def codec_maker(route: Route, payloads: Sequence[Payload]) -> CodecMaker:
     # Each protocol's library is imported only when it is used.
     if route.grpc:
         from autotune.load.client import http2
 
-        return partial(http2.Http2, route, [http2.encode(route, each) for each in payloads], sink)
+        return partial(http2.Http2, route, [http2.encode(route, each) for each in payloads])
     from autotune.load.client import http1
 
-    return partial(http1.Http1, [http1.encode(route, each) for each in payloads], sink)
+    return partial(http1.Http1, [http1.encode(route, each) for each in payloads])
+
+
+def wait_for(epoll: select.epoll, timeout: float | None) -> list[tuple[int, int]]:
+    if timeout is None:
+        return epoll.poll()
+    # epoll's own timeout is in whole milliseconds, and select's in microseconds.
+    ready = timeout <= 0 or select.select([epoll], [], [], timeout)[0]
+    return epoll.poll(0) if ready else []
 
 
 class Pool:
-    def __init__(self, route: Route, payloads: Sequence[Payload], sink: Sink) -> None:
+    def __init__(
+        self,
+        route: Route,
+        payloads: Sequence[Payload],
+        sink: Sink,
+        codecs: CodecMaker | None = None,  # which already hold the payloads
+    ) -> None:
         self.refusal: str | None = None  # set once nobody listens
         self._watched = -1
         self._route = route
-        self._new_codec = _codec_maker(route, payloads, sink)
+        self._new_codec = partial(codecs or codec_maker(route, payloads), sink)
         self._epoll = select.epoll()
         self._links: dict[int, _Link] = {}
         self._with_room: list[_Link] = []
         self._to_flush: set[_Link] = set()
+
+    @property
+    def lost(self) -> str | None:
+        return self.refusal and f"a new connection failed: {self.refusal}"
+
+    def fileno(self) -> int:
+        return self._epoll.fileno()
 
     def watch(self, descriptor: int) -> None:
         self._watched = descriptor
@@ -70,18 +94,15 @@ class Pool:
         else:
             self._flush(link)
 
-    def poll(self, timeout: float | None) -> bool:
-        """Writes, waits and reads once. True if the watched descriptor can be read."""
+    def flush(self) -> None:
         while self._to_flush:
             self._flush(self._to_flush.pop())
-        if timeout is None:
-            events = self._epoll.poll()
-        else:
-            # epoll's own timeout is in whole milliseconds, and select's in microseconds.
-            ready = timeout <= 0 or select.select([self._epoll], [], [], timeout)[0]
-            events = self._epoll.poll(0) if ready else []
+
+    def poll(self, timeout: float | None) -> bool:
+        """Writes, waits and reads once. True if the watched descriptor can be read."""
+        self.flush()
         watched = False
-        for descriptor, event in events:
+        for descriptor, event in wait_for(self._epoll, timeout):
             link = self._links.get(descriptor)
             if link is None:
                 watched = watched or descriptor == self._watched

@@ -13,6 +13,7 @@ from autotune.load.client import messages
 from autotune.load.client.codec import Call
 from autotune.load.client.messages import LATE_S, MOST_LATE_S, Failure, Job, Pace, Report
 from autotune.load.client.pool import Pool
+from autotune.load.client.spread import Spread
 
 _MOST_FORMS = 20_000
 _NOT_ANSWERS = (messages.NO_CONNECTION, messages.CLOSED, messages.UNANSWERED)
@@ -20,7 +21,7 @@ _NOT_ANSWERS = (messages.NO_CONNECTION, messages.CLOSED, messages.UNANSWERED)
 
 class Worker:
     def __init__(self, job: Job) -> None:
-        self.pool = Pool(job.route, job.payloads, self)
+        self.pool = Spread(job, self) if job.other_routes else Pool(job.route, job.payloads, self)
         self._timeout = job.timeout
         self._poisson = job.poisson
         self._count = len(job.payloads)
@@ -66,6 +67,8 @@ class Worker:
     def set_pace(self, pace: Pace) -> None:
         if pace.rate and self._due == math.inf:
             self._due = monotonic() + pace.phase
+        if isinstance(self.pool, Spread):
+            self.pool.share_out(pace)
         self._pace = pace
 
     def run(self) -> None:
@@ -82,7 +85,7 @@ class Worker:
 
     def _open_step(self) -> float | None:
         """Sends what is due, and gives the time to the next send."""
-        slots, rate, until, _ = self._pace
+        slots, rate, until = self._pace[:3]
         assert rate
         now = monotonic()
         if self._due < now - MOST_LATE_S:
@@ -111,8 +114,8 @@ class Worker:
             self._due += skipped / rate
 
     def _lost(self) -> str | None:
-        if self.pool.refusal:
-            return f"a new connection failed: {self.pool.refusal}"
+        if lost := self.pool.lost:
+            return lost
         if self._unheard > 2 * self._pace.slots + 20 and self._pace.slots:
             return "it closes every connection without a reply"
         return None
