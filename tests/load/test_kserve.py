@@ -21,10 +21,7 @@ both = pytest.mark.parametrize("protocol", ["kserve-http", "kserve-grpc"])
 
 @pytest.fixture(scope="module")
 def triton(tmp_path_factory):
-    if reason := triton_wheel.why_not_here():
-        pytest.skip(reason)
-    if not triton_wheel.is_installed(triton_wheel.TRITON):
-        pytest.skip("Triton is not installed; `make triton` does that")
+    triton_wheel.need()
     with serving(tmp_path_factory.mktemp("triton"), MODELS) as server:
         yield server.addresses
 

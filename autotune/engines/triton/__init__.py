@@ -1,0 +1,1 @@
+"""What the embedded Triton loads in place of the backends that its wheel lacks."""
