@@ -46,8 +46,11 @@ class EndProcess:
     started: int
     mark: str
 
-    def undo(self, root: Path) -> str | None:
-        left = Family(self.pid, self.started, self.mark).end()
+    def undo(self, root: Path, beside: Iterable["EndProcess"] = ()) -> str | None:
+        family = Family(self.pid, self.started, self.mark)
+        for replica in beside:
+            family.add(replica.pid, replica.started)
+        left = family.end()
         return f"process {', '.join(map(str, left))} did not end" if left else None
 
 
@@ -67,7 +70,16 @@ _KINDS = {kind.__name__: kind for kind in (Header, RestoreKnob, EndProcess, Remo
 def undo(steps: Sequence[Step], root: Path) -> list[str]:
     """Knobs first, then the rest, each in reverse. Returns what could not be undone."""
     knobs_last = sorted(steps, key=lambda step: isinstance(step, RestoreKnob))
-    return [failure for step in reversed(knobs_last) if (failure := step.undo(root))]
+    failures, ended = [], set()
+    for step in reversed(knobs_last):
+        if not isinstance(step, EndProcess):
+            failures.append(step.undo(root))
+        elif step.mark not in ended:
+            # Replicas end together, or each would have its own time to ignore SIGTERM.
+            ended.add(step.mark)
+            replicas = (s for s in steps if isinstance(s, EndProcess) and s.mark == step.mark)
+            failures.append(step.undo(root, replicas))
+    return [failure for failure in failures if failure]
 
 
 class Journal:

@@ -28,18 +28,23 @@ def _bytes(text: str, field: str) -> int:
     return 1024 * int(kibibytes[1]) if kibibytes else 0
 
 
-def _rollup(pids: Sequence[int], field: str) -> int:
-    return sum(_bytes(read_or_empty(f"/proc/{pid}/smaps_rollup"), field) for pid in pids)
+def _rollup(pids: Sequence[int], *fields: str) -> list[int]:
+    texts = [read_or_empty(f"/proc/{pid}/smaps_rollup") for pid in pids]
+    return [sum(_bytes(text, field) for text in texts) for field in fields]
 
 
 def huge_page_bytes(pids: Sequence[int]) -> int:
-    return _rollup(pids, "AnonHugePages")
+    return _rollup(pids, "AnonHugePages")[0]
 
 
 class PeakMemory:
     def __init__(self) -> None:
         self.bytes = 0
         self._next_rollup = 0.0
+        # As of the last rollup: who was in it, what a plain sum counts too often, and what
+        # turns a sum of anonymous pages into the whole.
+        self._rolled_up: set[int] = set()
+        self._shared = self._not_anonymous = 0
 
     def sample(self, pids: Sequence[int]) -> None:
         statuses = [read_or_empty(f"/proc/{pid}/status") for pid in pids]
@@ -49,5 +54,15 @@ class PeakMemory:
         # Forked workers share pages, which that sum counts once for each. Sharing them out walks
         # the server's page tables, so it gets only a small part of the time.
         if len(pids) > 1 and resident > self.bytes and (now := monotonic()) >= self._next_rollup:
-            self.bytes = max(self.bytes, _rollup(pids, "Pss") or resident)
+            whole, summed, anonymous = _rollup(pids, "Pss", "Rss", "Anonymous")
+            self.bytes, self._shared = max(self.bytes, whole or resident), summed - whole
+            self._rolled_up, self._not_anonymous = set(pids), whole - anonymous
             self._next_rollup = now + (monotonic() - now) / ROLLUP_SHARE
+        elif set(pids) == self._rolled_up:
+            # With no fork since, what they have allocated since is shared with no one.
+            anonymous = sum(_bytes(status, "RssAnon") for status in statuses)
+            self.bytes = max(self.bytes, self._not_anonymous + anonymous)
+
+    def add_ended(self, peaks: Sequence[int]) -> None:
+        """Of processes that ran side by side, and may have ended between two samples."""
+        self.bytes = max(self.bytes, *peaks, sum(peaks) - self._shared)

@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
@@ -63,10 +63,19 @@ class Owner:
             self._journal.pop_to(start)
 
     @contextmanager
-    def running(self, launch: Launch, log: Path, memory_limit: int | None) -> Iterator[Running]:
+    def running(
+        self,
+        launch: Launch,
+        log: Path,
+        memory_limit: int | None,
+        gpu_memory_limit: int | None = None,
+        inputs: Sequence[bytes] = (),
+    ) -> Iterator[Running]:
         with self._undoing(), ExitStack() as stack:
             with self._signals.deferred():
-                server = start_server(self._host, launch, log, memory_limit, self._record)
+                server = start_server(
+                    self._host, launch, log, memory_limit, self._record, gpu_memory_limit, inputs
+                )
                 stack.callback(self._stop, server)
             try:
                 yield server

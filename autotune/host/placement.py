@@ -42,9 +42,14 @@ class Pools:
     problems: tuple[Problem, ...]
 
 
-def split_cpus(topology: Topology, server_cpus: str | None, client_cpus: str | None) -> Pools:
+def split_cpus(
+    topology: Topology, server_cpus: str | None, client_cpus: str | None, has_client: bool = True
+) -> Pools:
     server = _named_cpus(topology, server_cpus, "--server-cpus")
-    client = _named_cpus(topology, client_cpus, "--client-cpus") or _client_cpus(topology, server)
+    client: frozenset[int] = frozenset()
+    if has_client:
+        client = _named_cpus(topology, client_cpus, "--client-cpus")
+        client = client or _client_cpus(topology, server)
     server = server or topology.cpus - topology.with_siblings(client) or topology.cpus
     problems = []
     if shared := server & topology.with_siblings(client):
@@ -163,7 +168,13 @@ def bound_cpus(
 def bind(
     process: Process, settings: Mapping[str, Value], topology: Topology, pool: frozenset[int]
 ) -> Process:
-    cpus = bound_cpus(settings, topology, pool)
+    return bind_to(process, settings, topology, bound_cpus(settings, topology, pool))
+
+
+def bind_to(
+    process: Process, settings: Mapping[str, Value], topology: Topology, cpus: frozenset[int]
+) -> Process:
+    """To these CPUs, with the memory policy that the settings mean for them."""
     policy = _memory_policy(settings.get(MEMORY_POLICY, "default"), topology, cpus)
     return replace(process, cpus=cpus, memory_policy=policy)
 

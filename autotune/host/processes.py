@@ -1,9 +1,10 @@
 """Finding every process that a server consists of, and ending them."""
 
 import os
+import re
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 MARK_VARIABLE = "AUTOTUNE_TRIAL"
 TERM_WAIT_S = 1.0
 KILL_WAIT_S = 30.0  # freeing many gigabytes takes a while, and cannot be hurried
+# Each instance of Triton's Python backend has one, and only a slow, orderly exit removes it.
+_SHARED_REGION = re.compile(rb" (/dev/shm/triton_python_backend_shm_region_[\w-]+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -47,18 +50,41 @@ def descendants(roots: set[int], statuses: Mapping[int, Status]) -> set[int]:
     return found
 
 
-class Family:
-    """A server and all that it started.
+def thread_cpus(pid: int) -> list[set[int]]:
+    """Where each of its threads may run."""
+    masks = []
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError):
+                masks.append(os.sched_getaffinity(int(thread)))
+    return masks
 
-    A process belongs if it descends from one that does, is in the server's session, or has the
+
+def _shared_regions(pids: Iterable[int]) -> set[bytes]:
+    regions = set()
+    for pid in pids:
+        with suppress(OSError):
+            regions |= set(_SHARED_REGION.findall(Path(f"/proc/{pid}/maps").read_bytes()))
+    return regions
+
+
+class Family:
+    """A server's replicas, and all that they started.
+
+    A process belongs if it descends from one that does, is in a replica's session, or has the
     server's mark in its environment. A daemon escapes the first two, and `env -i` the last.
     """
 
     def __init__(self, pid: int, started: int, mark: str) -> None:
-        self._leader, self._started = pid, started
+        self._leaders, self._started = {pid}, started
         self._mark = f"{MARK_VARIABLE}={mark}".encode()
         self._members = {pid: started}
         self._seen: dict[int, Status] = {}
+
+    def add(self, pid: int, started: int) -> None:
+        """Another replica, with the same mark."""
+        self._leaders.add(pid)
+        self._members[pid], self._started = started, min(started, self._started)
 
     def members(self) -> list[int]:
         """The living ones. Any other process is read only once, so that asking often is cheap."""
@@ -71,11 +97,16 @@ class Family:
                 if self._members.get(pid) == status.started or self._is_marked(pid, status):
                     members.add(pid)
         # A session's number is free for a stranger once the last of its processes has gone.
-        if any(seen[pid].session == self._leader for pid in members):
-            members |= {pid for pid, status in seen.items() if status.session == self._leader}
+        sessions = self._leaders & {seen[pid].session for pid in members}
+        members |= {pid for pid, status in seen.items() if status.session in sessions}
         self._seen = seen
         self._members = {pid: seen[pid].started for pid in descendants(members, seen)}
         return [pid for pid in self._members if not seen[pid].ended]
+
+    def of(self, leader: int) -> set[int]:
+        """One replica's processes, as of the last call of `members`."""
+        session = {pid for pid in self._members if self._seen[pid].session == leader}
+        return descendants(session, self._seen)
 
     def tuner_processes(self) -> set[int]:
         """This process and its other children, as of the last call of `members`."""
@@ -96,11 +127,25 @@ class Family:
                 os.kill(pid, number)
         return members
 
+    def kill(self) -> list[int]:
+        # Stopped first, so that none makes a region between our looking and its death.
+        regions = _shared_regions(self.send(signal.SIGSTOP))
+        members = self.send(signal.SIGKILL)
+        _remove(regions)
+        return members
+
     def end(self) -> list[int]:
         """Returns those that even SIGKILL did not end."""
-        started = time.monotonic()
+        started, regions = time.monotonic(), _shared_regions(self.members())
         left = self.send(signal.SIGTERM)
         while left and (waited := time.monotonic() - started) < KILL_WAIT_S:
             time.sleep(min(0.02, 0.002 + waited / 10))
-            left = self.members() if waited < TERM_WAIT_S else self.send(signal.SIGKILL)
+            left = self.members() if waited < TERM_WAIT_S else self.kill()
+        _remove(regions)
         return left
+
+
+def _remove(regions: Iterable[bytes]) -> None:
+    for region in regions:
+        with suppress(OSError):
+            os.unlink(region)

@@ -1,51 +1,63 @@
-"""A trial's server while it runs."""
+"""A trial's server while it runs: all of its replicas, as one."""
 
 import os
 import re
 import secrets
 import signal
-import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 
 from autotune.errors import BadInput, Voided
+from autotune.host.child import Child, Spent
 from autotune.host.cpu_time import CpuCounters
+from autotune.host.gpus import GpuWatch
 from autotune.host.journal import EndProcess, RemoveFolder, Step
-from autotune.host.listener import LOOPBACK, free_port, listeners, sockets_of
+from autotune.host.listener import free_ports, listeners, sockets_of
 from autotune.host.memory import PeakMemory, huge_page_bytes, oom_kills, safe_limit
-from autotune.host.processes import MARK_VARIABLE, Family, started_at
+from autotune.host.processes import Family, thread_cpus
 from autotune.host.root import Host, read_or_empty
-from autotune.host.spawn import Account, account, command_line, environment
-from autotune.launch import Launch, Process, Symbol
+from autotune.host.spawn import Account, account, write_files
+from autotune.launch import Launch, Symbol
 from autotune.measurement import Disturbance, ServerUsage
-from autotune.units import format_size
+from autotune.units import format_cpus, format_size
 
 WATCH_EVERY_S = 0.1
 _MOST_TEMP_PATH = 60  # a socket's whole path must fit in 107 bytes
-# The server waits here until its pid is in the journal. If the tuner dies first, it never starts.
-# The words after this are arguments, which the shell passes on and never reads as code.
-_GATE = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "autotune")
+_LAST_WORDS_BYTES = 32768
 
 
 class Running:
     def __init__(
         self,
         host: Host,
-        process: Process,
-        child: "subprocess.Popen[bytes]",
+        children: Sequence[Child],
         family: Family,
-        address: str,
         memory_limit: int | None,
+        gpu_memory_limit: int | None = None,
     ) -> None:
-        self.address = address
-        self._process, self._child, self._family = process, child, family
-        self._cpu = CpuCounters(host, process.cpus or frozenset(os.sched_getaffinity(0)))
+        self.addresses = [child.address for child in children]
+        self.address = self.addresses[0]
+        self.pipes: list[tuple[IO[bytes], IO[bytes]]] = [
+            (child.popen.stdin, child.popen.stdout)
+            for child in children
+            if child.process.address is Symbol.PIPE and child.popen.stdin and child.popen.stdout
+        ]
+        self.outputs = [Path(child.symbols[Symbol.OUTPUT]) for child in children if child.timed]
+        self._children, self._family = children, family
+        self._timers = {child.pid for child in children if child.timed}
+        self._dead: Child | None = None
+        processes, ours = [child.process for child in children], os.sched_getaffinity(0)
+        self._cpu = CpuCounters(host, frozenset().union(*(p.cpus or ours for p in processes)))
         self._limit = memory_limit or safe_limit(host)
         self._limit_name = "the memory limit" if memory_limit else "the default memory limit"
         self._peak = PeakMemory()
+        chosen = dict.fromkeys(uuid for process in processes for uuid in process.gpus or ())
+        self._gpu = GpuWatch(None if any(p.gpus is None for p in processes) else list(chosen))
+        self._gpu_limit, self._under_load = gpu_memory_limit, False
         self._oom_kills = oom_kills()
         self._mutex = threading.Lock()
         self._stopping = threading.Event()
@@ -56,90 +68,147 @@ class Running:
     def out_of_memory(self) -> bool:
         return self._peak.bytes > self._limit or self._killed_by_kernel()
 
+    @property
+    def over_gpu_limit(self) -> bool:
+        return self._gpu_limit is not None and (self._gpu.peak_bytes or 0) > self._gpu_limit
+
+    @property
+    def gpu_caveat(self) -> str | None:
+        return self._gpu.caveat
+
     def death(self) -> str | None:
+        """One replica's is the whole server's."""
         if self._peak.bytes > self._limit:
             return f"went over {self._limit_name} of {format_size(self._limit)}"
+        if self._gpu_limit and self.over_gpu_limit:
+            return f"went over the GPU memory limit of {format_size(self._gpu_limit)}"
         if self._killed_by_kernel():
             return "ran out of memory, and was killed by the kernel"
-        code = self._exit_code()
-        if code is None or code >= 0:
-            return None if code is None else f"exited with code {code}"
+        if (dead := self._first_dead()) is None:
+            return None
+        code = dead.exit_code() or 0
+        which = f" in replica {self._children.index(dead)}" if len(self._children) > 1 else ""
+        if code >= 0:
+            return f"exited with code {code}{which}"
         with suppress(ValueError):
-            return f"was killed by {signal.Signals(-code).name}"
-        return f"was killed by signal {-code}"
+            return f"was killed by {signal.Signals(-code).name}{which}"
+        return f"was killed by signal {-code}{which}"
+
+    def finished(self) -> list[Spent] | None:
+        """For commands that run to completion: what each used, once the last has ended well."""
+        if any(child.exit_code() != 0 for child in self._children):
+            return None
+        spent = [child.spent for child in self._children if child.spent]
+        with self._mutex:
+            self._peak.add_ended([one.peak_memory_bytes for one in spent])
+        return spent
 
     def listening(self) -> bool:
-        found = listeners(self.address)
-        if not found:
-            return False
+        found = {address: listeners(address) for address in self.addresses if address}
+        if not any(found.values()):
+            return not found
         try:
-            strangers = found - sockets_of(self._members())
+            ours = sockets_of(self._members())
         except PermissionError:
-            return True  # a setuid server hides its files, and there is no other way to tell
-        if strangers & listeners(self.address):  # again, since ours may just have closed
-            raise Voided(f"a process that is not the trial's server listens on {self.address}")
-        return not strangers
+            # A setuid server hides its files, and there is no other way to tell.
+            return all(found.values())
+        for address, sockets in found.items():
+            # Again, since ours may just have closed.
+            if sockets - ours and (sockets - ours) & listeners(address):
+                raise Voided(f"a process that is not the trial's server listens on {address}")
+        return all(sockets and sockets <= ours for sockets in found.values())
 
     def counters(self) -> dict[str, float]:
         with self._mutex:
+            if not self._under_load:  # so that the idle time of its start is left out
+                self._gpu.restart_load()
+                self._under_load = True
             return self._cpu.read(self._family.members(), self._family.tuner_processes())
 
     def usage(
         self, increase: Mapping[str, float], seconds: float
     ) -> tuple[ServerUsage, Disturbance]:
         self._check_memory()
+        self._under_load = False
         usage = ServerUsage(
             cpu_s=max(0.0, increase.get("server_cpu_s", 0.0)),
             peak_memory_bytes=self._peak.bytes,
             context_switches=round(increase.get("context_switches", 0)),
             huge_page_bytes=huge_page_bytes(self._members()),
+            gpu_memory_bytes=self._gpu.peak_bytes,
+            gpu_load=self._gpu.mean_load(),
         )
         return usage, self._cpu.disturbance(increase, seconds)
 
     def missing_preloads(self) -> list[str]:
         """The loader only warns of a library that it cannot load, and goes on without."""
-        if not self._process.preload:
+        if not (preload := self._children[0].process.preload):
             return []
         maps = "".join(read_or_empty(f"/proc/{pid}/maps") for pid in self._members())
         # The file that is mapped may have a longer version than the name that was asked for.
         return [
             library
-            for library in self._process.preload
+            for library in preload
             if "/" + re.sub(r"(?<=\.so).*", "", os.path.basename(library)) not in maps
         ]
+
+    def stray_threads(self) -> str | None:
+        """A runtime may pin its own threads, and is then not stopped by the mask it inherited."""
+        with self._mutex:
+            living = set(self._family.members()) - self._timers
+            replicas = [(c.process.cpus, self._family.of(c.pid) & living) for c in self._children]
+        for cpus, pids in replicas:
+            masks = (mask for pid in pids for mask in thread_cpus(pid))
+            if cpus and (strays := [mask for mask in masks if not mask <= cpus]):
+                return (
+                    f"{len(strays)} thread{'s' * (len(strays) != 1)} of a process bound to CPUs "
+                    f"{format_cpus(cpus)} may run on {format_cpus(set().union(*strays) - cpus)}"
+                )
+        return None
 
     def stop(self) -> None:
         self._stopping.set()
         self._watcher.join()
         self._family.end()
-        self._child.poll()
+        for child in self._children:
+            child.close()
 
     def _members(self) -> list[int]:
         with self._mutex:
             return self._family.members()
 
-    def _exit_code(self) -> int | None:
-        if self._child.returncode is not None:
-            return self._child.returncode
-        # It is left unreaped, so that its pid names its session until all of that has ended.
-        ended = os.waitid(os.P_PID, self._child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        if ended is None:
-            return None
-        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+    def _first_dead(self) -> Child | None:
+        for child in self._children if self._dead is None else ():
+            if (code := child.exit_code()) is not None and not (child.timed and code == 0):
+                self._dead = child
+                if child is not self._children[0]:
+                    _repeat_last_words(child.log, self._children[0].log)
+                break
+        return self._dead
 
     def _killed_by_kernel(self) -> bool:
         killed = (-signal.SIGKILL, 128 + signal.SIGKILL)  # as we see it, and as a wrapper says it
-        return self._exit_code() in killed and oom_kills() > self._oom_kills
+        codes = (child.exit_code() for child in self._children)
+        return any(code in killed for code in codes) and oom_kills() > self._oom_kills
 
     def _check_memory(self) -> None:
         with self._mutex:
-            self._peak.sample(self._family.members())
-            if self._peak.bytes > self._limit:
-                self._family.send(signal.SIGKILL)
+            members = [pid for pid in self._family.members() if pid not in self._timers]
+            self._peak.sample(members)
+            self._gpu.sample(members)
+            if self._peak.bytes > self._limit or self.over_gpu_limit:
+                self._family.kill()
 
     def _watch_memory(self) -> None:
         while not self._stopping.wait(WATCH_EVERY_S):
             self._check_memory()
+
+
+def _repeat_last_words(own_log: Path, first_log: Path) -> None:
+    """The first replica's log is the one that messages name, and in which a cause is sought."""
+    with suppress(OSError), own_log.open("rb") as own, first_log.open("ab") as first:
+        own.seek(max(0, own_log.stat().st_size - _LAST_WORDS_BYTES))
+        first.write(b"\n--- The end of %s ---\n%s" % (os.fsencode(own_log.name), own.read()))
 
 
 def start_server(
@@ -148,44 +217,42 @@ def start_server(
     log: Path,
     memory_limit: int | None,
     record: Callable[[Iterable[Step]], None],
+    gpu_memory_limit: int | None = None,
+    inputs: Sequence[bytes] = (),
 ) -> Running:
-    """`record` journals a step before it is taken."""
-    (process,) = launch.processes
-    user, mark = account(process), secrets.token_hex(8)
+    """`record` journals a step before it is taken. `inputs` fills each replica's INPUT file."""
+    first = launch.processes[0]
+    user, mark = account(first), secrets.token_hex(8)
+    if first.directory and not os.path.isdir(first.directory):
+        raise BadInput(f"The server's folder {first.directory} does not exist.", "Check the path.")
     folder = _temp_folder(user) / f"autotune-{mark}"
     record([RemoveFolder(str(folder))])
-    _write_files(folder, launch.files, user)
-    port, socket = free_port(), folder / "socket"
-    symbols = {Symbol.FILES: str(folder), Symbol.SOCKET: str(socket), Symbol.PORT: str(port)}
-    if process.directory and not os.path.isdir(process.directory):
-        raise BadInput(
-            f"The server's folder {process.directory} does not exist.", "Check the path."
-        )
+    folder.mkdir(0o700)
+    for replica, content in enumerate(inputs):
+        (folder / f"input-{replica}").write_bytes(content)
+    write_files(folder, launch, user)
     log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("wb") as output:
-        child = subprocess.Popen(
-            [*_GATE, *command_line(process, symbols)],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env=environment(process, symbols) | {MARK_VARIABLE: mark},
-            cwd=process.directory,
-            start_new_session=True,
-            user=user.uid if user else None,
-            group=user.gid if user else None,
-            extra_groups=user.groups if user else None,
-        )
-    assert child.stdin
-    with child.stdin as gate:
-        started = started_at(child.pid)
-        record([EndProcess(child.pid, started, mark)])
-        with suppress(OSError):  # if memory runs out, the kernel picks the trial first
-            Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
-        with suppress(BrokenPipeError):
-            gate.write(b"\n")
-    address = f"unix:{socket}" if process.address is Symbol.SOCKET else f"{LOOPBACK}:{port}"
-    return Running(host, process, child, Family(child.pid, started, mark), address, memory_limit)
+    children: list[Child] = []
+    with ExitStack() as on_failure:
+        ports = free_ports(len(launch.processes))
+        for replica, (process, port) in enumerate(zip(launch.processes, ports, strict=True)):
+            symbols = {Symbol.FILES: str(folder), Symbol.PORT: str(port)} | {
+                symbol: str(folder / f"{symbol.value}-{replica}")
+                for symbol in (Symbol.SOCKET, Symbol.INPUT, Symbol.OUTPUT)
+            }
+            own_log = log.with_name(f"{log.stem}.replica-{replica}{log.suffix}") if replica else log
+            children.append(child := Child(process, symbols, mark, own_log))
+            on_failure.enter_context(child.popen)  # a gate that closes unopened lets nothing start
+        record([EndProcess(child.pid, child.started, mark) for child in children])
+        family = Family(children[0].pid, children[0].started, mark)
+        for child in children:
+            family.add(child.pid, child.started)
+            child.wait_at_gate()
+        running = Running(host, children, family, memory_limit, gpu_memory_limit)
+        on_failure.pop_all()
+    for child in children:
+        child.let_through()
+    return running
 
 
 def _temp_folder(user: Account | None) -> Path:
@@ -193,13 +260,3 @@ def _temp_folder(user: Account | None) -> Path:
     folder = tempfile.gettempdir()
     plain = len(folder) <= _MOST_TEMP_PATH and re.fullmatch(r"[\w/.-]+", folder, re.ASCII)
     return Path(folder if plain and user is None else "/tmp")
-
-
-def _write_files(folder: Path, files: Mapping[str, str], user: Account | None) -> None:
-    folder.mkdir(0o700)
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content, encoding="utf-8")
-    if user:
-        for path in (*folder.rglob("*"), folder):
-            os.chown(path, user.uid, user.gid)

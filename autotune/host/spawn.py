@@ -1,13 +1,15 @@
-"""A Process as the command line, environment and account that start it."""
+"""A Launch as the command lines, environment, account and files that start it."""
 
 import os
 import pwd
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from autotune.errors import BadInput, DoesNotFit
-from autotune.launch import Process, Symbol, fill
+from autotune.host.gpus import VISIBLE
+from autotune.launch import Launch, Process, Symbol, fill
 from autotune.units import format_cpus
 
 
@@ -43,6 +45,11 @@ def account(process: Process) -> Account | None:
     return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
 
 
+def names(process: Process, symbol: Symbol) -> bool:
+    templates = (*process.argv, *process.env.values())
+    return any(symbol in parts for parts in templates if isinstance(parts, tuple))
+
+
 def command_line(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
     return [*_binding(process), *(fill(word, symbols) for word in process.argv)]
 
@@ -72,8 +79,23 @@ def environment(process: Process, symbols: Mapping[Symbol, str]) -> dict[str, st
     if user := account(process):
         variables |= {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
     variables |= {name: fill(value, symbols) for name, value in process.env.items()}
+    if process.gpus is not None:
+        variables[VISIBLE] = ",".join(process.gpus)
     if process.preload:
         # Ours first: of two allocators, the first one loaded is the one that is used.
         libraries = (*process.preload, variables.get("LD_PRELOAD"))
         variables["LD_PRELOAD"] = ":".join(filter(None, libraries))
     return variables
+
+
+def write_files(folder: Path, launch: Launch, user: Account | None) -> None:
+    """Into a new folder, which then belongs to `user`. What a link leads to is never touched."""
+    for name in (*launch.files, *launch.links):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    for name, content in launch.files.items():
+        (folder / name).write_text(content, encoding="utf-8", errors="surrogateescape")
+    if user:
+        for path in (*folder.rglob("*"), folder):
+            os.chown(path, user.uid, user.gid)
+    for name, target in launch.links.items():
+        (folder / name).symlink_to(target)

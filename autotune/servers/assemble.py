@@ -1,22 +1,36 @@
 """From settings to the whole launch. A trial, `run` and every export come through here."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Protocol, cast
 
-from autotune.files.study_file import MOST_RATE, Conditions, LoadSpec
+from autotune.errors import BadInput, DoesNotFit, Infeasible
+from autotune.files.study_file import MOST_RATE, Conditions, LoadSpec, ServerSpec
 from autotune.host.allocator import with_allocator
-from autotune.host.placement import bind, bound_cpus
+from autotune.host.placement import bind_to, bound_cpus
+from autotune.host.replicas import share_out, usable_each
 from autotune.host.topology import Topology
-from autotune.knobs import Value
+from autotune.knobs import REPLICAS, Value
 from autotune.launch import Launch, Process
 from autotune.load.run import most_in_flight
+from autotune.servers.command import knob_names
 from autotune.servers.server import Demand, Server, Share
 
 USUAL_LATENCY_S = 0.05  # stands in for a latency limit, where there is none
+MOST_BULK_IN_FLIGHT = 64
+MOST_CHUNK_ROWS = 16384
+
+
+class _InProcess(Protocol):
+    def launch_workers(
+        self, settings: Mapping[str, Value], shares: Sequence[Share], bound: Sequence[Process]
+    ) -> Launch: ...
 
 
 def demand_for(conditions: Conditions, rows: int) -> Demand:
+    """For a bulk job `rows` is only the least batch limit, since chunks are cut to fit it."""
     load, limits = conditions.load, conditions.slo.limits()
     in_flight = most_in_flight(load)
     if conditions.objective == "max-rate" or (conditions.objective is None and limits):
@@ -24,8 +38,48 @@ def demand_for(conditions: Conditions, rows: int) -> Demand:
     # Little's law: an open loop holds its rate times its latency.
     waiting = (load.request_rate or 0) * max(limits.values(), default=USUAL_LATENCY_S)
     concurrency = load.concurrency or min(in_flight, max(4, math.ceil(waiting)))
+    if conditions.objective == "bulk":
+        chunk_rows = min(conditions.rows or MOST_CHUNK_ROWS, MOST_CHUNK_ROWS)
+        in_flight = max(concurrency, MOST_BULK_IN_FLIGHT)
+        return Demand(rows, in_flight, concurrency, chunk_rows=chunk_rows)
     usual_rows = load.batch_size or (rows if load.input_data else 1)
     return Demand(rows, in_flight, concurrency, min(rows, usual_rows))
+
+
+def takes_replicas(spec: ServerSpec) -> bool:
+    """False for a command with its own {replicas}, which starts its copies itself."""
+    return spec.kind != "command" or REPLICAS not in knob_names(spec)
+
+
+def shares_of(
+    server: Server,
+    settings: Mapping[str, Value],
+    topology: Topology,
+    pool: frozenset[int],
+    demand: Demand,
+    private: bool,
+) -> list[Share]:
+    count = int(settings.get(REPLICAS, 1)) if takes_replicas(server.spec) else 1
+    bound = bound_cpus(settings, topology, pool)
+    try:
+        parts = share_out(topology, bound, count)
+    except DoesNotFit as error:
+        if private:  # another binding may have the cores, so the study goes on
+            raise Infeasible(error.message.rstrip(".")) from None
+        raise
+    node_of = {cpu: node for node in topology.memory_nodes for cpu in topology.nodes[node].cpus}
+    return [
+        Share(
+            usable_each(topology, parts),
+            demand,
+            private,
+            visible_cpus=len(pool),
+            cores=tuple(topology.cores(cpus)),
+            node_of={cpu: node_of[cpu] for cpu in sorted(cpus & node_of.keys())},
+            replica=replica,
+        )
+        for replica, cpus in enumerate(parts)
+    ]
 
 
 def assemble(
@@ -36,11 +90,40 @@ def assemble(
     demand: Demand,
     private: bool,
 ) -> Launch:
-    def complete(process: Process) -> Process:
-        # A knob beats server.env, or it would be reported as tuned and do nothing.
-        process = replace(process, env={**server.spec.env, **process.env}, user=server.spec.user)
-        return with_allocator(bind(process, settings, topology, pool), settings)
+    def bound(process: Process, *shares: Share) -> Process:
+        cpus = frozenset(cpu for share in shares for core in share.cores for cpu in core)
+        return bind_to(process, settings, topology, cpus)
 
-    cpus = topology.usable_count(bound_cpus(settings, topology, pool))
-    launch = server.launch(settings, Share(cpus, demand, private, visible_cpus=len(pool)))
-    return replace(launch, processes=tuple(map(complete, launch.processes)))
+    def complete(process: Process) -> Process:
+        spec = server.spec
+        gpus = (spec.gpus or None) if process.gpus is None else process.gpus
+        # A knob beats server.env, or it would be reported as tuned and do nothing.
+        process = replace(process, env={**spec.env, **process.env}, user=spec.user, gpus=gpus)
+        return with_allocator(process, settings)
+
+    shares = shares_of(server, settings, topology, pool, demand, private)
+    if server.in_process:
+        places = [bound(Process(()), share) for share in shares]
+        launch = cast(_InProcess, server).launch_workers(settings, shares, places)
+        processes = [one if private else bound(one, *shares) for one in launch.processes]
+    else:
+        launches = [server.launch(settings, share) for share in shares]
+        launch = launches[0]
+        processes = [
+            bound(process, share)
+            for share, own in zip(shares, launches, strict=True)
+            for process in own.processes
+        ]
+    _check_names(launch)
+    return replace(launch, processes=tuple(map(complete, processes)))
+
+
+def _check_names(launch: Launch) -> None:
+    """They come from users' files, and none may lead out of its folder or through a link."""
+    links = set(map(PurePosixPath, launch.links))
+    for path in map(PurePosixPath, (*launch.files, *launch.links)):
+        if path.is_absolute() or ".." in path.parts or links.intersection(path.parents):
+            raise BadInput(
+                f"The server's file {path} would lie outside its own folder.",
+                "Check the names of the model and its members.",
+            )

@@ -1,4 +1,4 @@
-"""Any server: the user's own argv and environment, with {knob} and {port} placeholders."""
+"""Any server or batch command: the user's own argv and environment, with placeholders."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from string import Formatter
 
 from autotune.errors import BadInput, Problem
-from autotune.files.study_file import PROTOCOLS, LoadSpec, ServerSpec
+from autotune.files.study_file import NO_PROTOCOL, PROTOCOLS, LoadSpec, ServerSpec
 from autotune.knobs import AnyValue, Choice, Knob, Settings, Value, spell
 from autotune.launch import Launch, Process, Symbol, Template, fill
 from autotune.load.traffic import Target
@@ -28,6 +28,9 @@ MOST_CAUSE_CHARACTERS = 300
 _NO_SHELL = "No shell reads the command: give each word as a list item, and paths in full."
 _KNOB_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _TROUBLE = re.compile(r"error|exception|fatal|panic|fail|cannot|out of memory", re.IGNORECASE)
+# The placeholders that are no knobs. To a server, {input} and {output} are names like any other.
+_SERVING = {"port": Symbol.PORT}
+_COMPLETING = {"input": Symbol.INPUT, "output": Symbol.OUTPUT}
 
 
 class CommandServer(Server):
@@ -37,6 +40,7 @@ class CommandServer(Server):
 
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
         protocol = _check(spec)
+        self.runs_to_completion = protocol == NO_PROTOCOL
         directory = spec.directory or os.getcwd()
         self.spec = spec.model_copy(update={"directory": directory})
         self.target = Target(
@@ -50,7 +54,7 @@ class CommandServer(Server):
         pass
 
     def default_load(self) -> LoadSpec:
-        return LoadSpec(concurrency=default_concurrency())
+        return LoadSpec(concurrency=None if self.runs_to_completion else default_concurrency())
 
     def signature(self) -> None:
         return None
@@ -69,9 +73,11 @@ class CommandServer(Server):
         return []
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
+        symbols = _symbols(self.spec)
         process = Process(
-            argv=tuple(_render(word, settings) for word in self.spec.command),
-            env={name: _render(text, settings) for name, text in self.spec.env.items()},
+            argv=tuple(_render(word, settings, symbols) for word in self.spec.command),
+            env={name: _render(text, settings, symbols) for name, text in self.spec.env.items()},
+            address=Symbol.INPUT if self.runs_to_completion else Symbol.PORT,
             directory=self.spec.directory,
         )
         return Launch((process,))
@@ -90,12 +96,18 @@ class CommandServer(Server):
 
 
 def knob_names(spec: ServerSpec) -> list[str]:
-    return [name for name in _placeholders(spec) if name != "port"]
+    return [name for name in _placeholders(spec) if name not in _symbols(spec)]
 
 
-def filled_in(text: str, settings: Mapping[str, Value]) -> str:
-    """For people: the knobs' values in their places, and {port} as it was written."""
-    return fill(_render(text, settings), {Symbol.PORT: "{port}"})
+def filled_in(text: str, settings: Mapping[str, Value], spec: ServerSpec | None = None) -> str:
+    """For people: the knobs' values in their places, and other placeholders as they are written."""
+    symbols = _symbols(spec) if spec else _SERVING
+    as_written = {symbol: f"{{{name}}}" for name, symbol in symbols.items()}
+    return fill(_render(text, settings, symbols), as_written)
+
+
+def _symbols(spec: ServerSpec) -> Mapping[str, Symbol]:
+    return _COMPLETING if spec.protocol == NO_PROTOCOL else _SERVING
 
 
 def _placeholders(spec: ServerSpec) -> list[str]:
@@ -117,12 +129,12 @@ def _parts(text: str) -> Iterator[tuple[str, str | None]]:
         ) from None
 
 
-def _render(text: str, settings: Mapping[str, Value]) -> Template:
+def _render(text: str, settings: Mapping[str, Value], symbols: Mapping[str, Symbol]) -> Template:
     parts: list[str | Symbol] = []
     for plain, name in _parts(text):
         parts.append(plain)
-        if name == "port":
-            parts.append(Symbol.PORT)
+        if name and name in symbols:
+            parts.append(symbols[name])
         elif name and name in settings:
             parts.append(spell(settings[name]))
         elif name:
@@ -139,7 +151,14 @@ def _check(spec: ServerSpec) -> str:
             'Describe the server in a study file (--config): command: [my-server, "{port}"]',
         )
     if spec.protocol is None:
-        raise BadInput("server.protocol is missing.", f"Use one of: {', '.join(PROTOCOLS)}.")
+        raise BadInput(
+            "server.protocol is missing.",
+            f"Use one of: {', '.join(PROTOCOLS)}; "
+            f"or {NO_PROTOCOL} for a command that works through a file and ends.",
+        )
+    if spec.protocol == NO_PROTOCOL:
+        _check_completing(spec)
+        return spec.protocol
     if spec.protocol != "http" and not spec.model_name:
         raise BadInput("server.model_name is missing.", "Give the name that the server serves.")
     if "port" not in _placeholders(spec):
@@ -148,6 +167,19 @@ def _check(spec: ServerSpec) -> str:
             'Put "{port}" where the server takes its port, so that no trial meets a live server.',
         )
     return spec.protocol
+
+
+def _check_completing(spec: ServerSpec) -> None:
+    for key in ("model_name", "model_version", "signature", "path", "max_rows"):
+        if getattr(spec, key) is not None:
+            raise BadInput(
+                f"server.{key} does not apply to protocol {NO_PROTOCOL}.", "Leave it out."
+            )
+    if "port" in _placeholders(spec):
+        raise BadInput(
+            f"The command has {{port}}, but with protocol {NO_PROTOCOL} nothing connects to it.",
+            "Name the server's protocol, or give the command {input} and {output} instead.",
+        )
 
 
 def _check_program(spec: ServerSpec, directory: str) -> None:

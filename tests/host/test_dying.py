@@ -37,6 +37,7 @@ def trial(host_root):
     with subprocess.Popen([sys.executable, script, host_root], start_new_session=True) as tuner:
         wait_until(lambda: log.exists() and log.read_text().count("\n") == 4)
         *pids, folder = log.read_text().splitlines()
+        pids += [wait_until(Path(f"server.replica-{n}.log").read_text) for n in range(1, 8)]
         servers = [psutil.Process(int(pid)) for pid in pids]
         (guard,) = set(psutil.Process(tuner.pid).children()) - set(servers)
         assert value(host_root, NR_MIGRATE) == "8"

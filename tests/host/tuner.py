@@ -1,4 +1,4 @@
-"""A tuner that stops in the middle of a trial, for tests to kill. Its server ignores SIGTERM."""
+"""A tuner that stops in the middle of a trial, for tests to kill. Its replicas ignore SIGTERM."""
 
 import sys
 import time
@@ -11,7 +11,9 @@ from autotune.launch import Launch, Process, Symbol
 SCRIPT = (
     """trap '' TERM; (setsid sleep 60 & echo $!); sleep 60 & echo $!; echo $$; echo "$0"; wait"""
 )
-launch = Launch((Process(("sh", "-c", SCRIPT, (Symbol.FILES,))),))
+# These drop the mark, so only their own lines in the journal lead to them.
+unmarked = Process(("env", "-i", "/bin/sh", "-c", "trap '' TERM; echo $$; exec sleep 60"))
+launch = Launch((Process(("sh", "-c", SCRIPT, (Symbol.FILES,))), *[unmarked] * 7))
 settings = {"transparent_hugepage_mode": "never", "kernel.sched_nr_migrate": 8}
 try:
     with (

@@ -1,0 +1,117 @@
+"""One replica of a trial: started behind a gate, and let through once it is in the journal."""
+
+import marshal
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.host import timer
+from autotune.host.listener import LOOPBACK
+from autotune.host.processes import MARK_VARIABLE, started_at
+from autotune.host.spawn import account, command_line, environment, names
+from autotune.launch import Process, Symbol
+
+# The server waits here until its pid is in the journal. If the tuner dies first, it never starts.
+# The words after this are arguments, which the shell passes on and never reads as code.
+_GATE = 'read -r _ && exec "$@"'
+
+
+@dataclass(frozen=True)
+class Spent:
+    """What a command that ran to its end used, with the children that it waited for."""
+
+    code: int
+    started: float  # by time.monotonic
+    ended: float
+    cpu_s: float
+    peak_memory_bytes: int
+    context_switches: int
+
+
+class Child:
+    def __init__(
+        self, process: Process, symbols: Mapping[Symbol, str], mark: str, log: Path
+    ) -> None:
+        self.process, self.symbols, self.log = process, symbols, log
+        self.timed = process.address is Symbol.INPUT
+        self.spent: Spent | None = None
+        piped, user = process.address is Symbol.PIPE, account(process)
+        argv = command_line(process, symbols)
+        env = environment(process, symbols) | {MARK_VARIABLE: mark}
+        if self.timed:
+            job = {
+                "argv": argv,
+                "env": env,
+                "user": user and (user.uid, user.gid, user.groups),
+                "stdin": os.devnull if names(process, Symbol.INPUT) else symbols[Symbol.INPUT],
+                "stdout": None if names(process, Symbol.OUTPUT) else symbols[Symbol.OUTPUT],
+            }
+            self._key = marshal.dumps(job)
+            argv, user = [sys.executable, "-I", "-S", timer.__file__], None
+            env = os.environ | {MARK_VARIABLE: mark}
+        else:
+            self._key = b"\n"
+            argv = ["/bin/sh", "-c", _GATE if piped else f"{_GATE} </dev/null", "autotune", *argv]
+        log.write_bytes(b"")
+        with log.open("ab") as output:
+            self.popen = subprocess.Popen(
+                argv,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE if piped or self.timed else output,
+                stderr=output,
+                env=env,
+                cwd=process.directory,
+                start_new_session=True,
+                user=user.uid if user else None,
+                group=user.gid if user else None,
+                extra_groups=user.groups if user else None,
+            )
+        self.pid, self.started = self.popen.pid, started_at(self.popen.pid)
+
+    @property
+    def address(self) -> str:
+        """Empty for one that does not listen."""
+        if self.process.address is Symbol.SOCKET:
+            return f"unix:{self.symbols[Symbol.SOCKET]}"
+        port = self.process.address is Symbol.PORT
+        return f"{LOOPBACK}:{self.symbols[Symbol.PORT]}" if port else ""
+
+    def wait_at_gate(self) -> None:
+        with suppress(OSError):  # if memory runs out, the kernel picks the trial first
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
+        if self.timed and self.popen.stdout:
+            self.popen.stdout.read(1)
+
+    def let_through(self) -> None:
+        assert self.popen.stdin
+        with suppress(BrokenPipeError):
+            left = self._key
+            while left:
+                left = left[self.popen.stdin.write(left) :]
+        if self.process.address is not Symbol.PIPE:
+            self.popen.stdin.close()
+
+    def exit_code(self) -> int | None:
+        """Negative for a signal."""
+        code = self.popen.returncode
+        if code is None:
+            # It is left unreaped, so that its pid names its session until all of that has ended.
+            ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if ended is None:
+                return None
+            code = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+        report = self.popen.stdout
+        if self.timed and code == 0 and report and not report.closed:
+            with report:
+                self.spent = Spent(**marshal.loads(report.read()))
+        return self.spent.code if self.spent else code
+
+    def close(self) -> None:
+        for pipe in filter(None, (self.popen.stdin, self.popen.stdout)):
+            pipe.close()
+        self.popen.poll()
