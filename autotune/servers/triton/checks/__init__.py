@@ -1,0 +1,1 @@
+"""Triton's rules for a model, one subject a module."""
