@@ -14,6 +14,8 @@ Group = Literal["host", "placement", "server"]
 REPLICAS = "replicas"
 BATCH_LIMIT = "max_batch_size"
 BATCH_SIZE = "batch_size"  # a runtime's rows a call, which is the load's as well
+CHUNK_SIZE = "chunk_size"  # this and the next are the client's, in a bulk job
+IN_FLIGHT = "requests_in_flight"
 
 
 def spell(value: Value) -> str:
@@ -35,6 +37,9 @@ class IntRange:
 
     def __str__(self) -> str:
         return f"{self.low}{' to ' if self.low < 0 else '-'}{self.high}"
+
+
+CHUNK_ACCEPTS = IntRange(1, 2**31 - 1)
 
 
 @dataclass(frozen=True)

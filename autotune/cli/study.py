@@ -21,8 +21,11 @@ def _text(metavar: str, help: str, *names: str) -> object:
     return Option(*names, metavar=metavar, help=help)
 
 
-Server = Annotated[str | None, _text("KIND", "tfserving, or command (with --config).")]
-Model = Annotated[str | None, _text("PATH", "A model's folder, or demo:NAME.")]
+Server = Annotated[
+    str | None,
+    _text("KIND", "tfserving, triton, onnxruntime, ctranslate2, or command (with --config)."),
+]
+Model = Annotated[str | None, _text("PATH", "A model's folder or file, or demo:NAME.")]
 Name = Annotated[str | None, _text("NAME", "The study's name. The same name resumes it.", "--name")]
 TimeBudget = Annotated[str | None, _text("TIME", "For all phases together, like 10m.")]
 ServerBinary = Annotated[str | None, _text("PATH", "The server's program, if not on PATH.")]
@@ -30,8 +33,9 @@ Embedded = Annotated[bool, Option("--embedded", help="Use the embedded engine, n
 ServerCpus = Annotated[str | None, _text("CPUS", "The server's pool, like 0-31 or node0.")]
 ClientCpus = Annotated[str | None, _text("CPUS", "The load generator's CPUs.")]
 StartTimeout = Annotated[str | None, _text("TIME", "How long a server may take. Default: 2m.")]
-Objective = Annotated[str | None, _text("NAME", "throughput, max-rate, p99 or efficiency.")]
+Objective = Annotated[str | None, _text("NAME", "throughput, max-rate, p99, efficiency or bulk.")]
 Slo = Annotated[list[str] | None, _text("p99=20ms", "A latency limit.")]
+Gpus = Annotated[str | None, _text("GPUS", "Numbers, UUIDs or all. Default: the best one.")]
 Seed = Annotated[str | None, _text("N", "For the inputs, the search and the order of runs.")]
 
 
@@ -53,7 +57,9 @@ def study(
     tune: Annotated[str | None, _text("GROUPS", "Default: host,placement,server.")] = None,
     objective: Objective = None,
     slo: Slo = None,
+    rows: Annotated[str | None, _text("N", "The size of a bulk job.")] = None,
     memory_limit: Annotated[str | None, _text("SIZE", "The server's, like 8GiB.")] = None,
+    gpu_memory_limit: Annotated[str | None, _text("SIZE", "The server's, on its GPUs.")] = None,
     max_error_rate: Annotated[str | None, _text("SHARE", "Like 0.1%. Default: none.")] = None,
     tolerance: Annotated[str | None, _text("SHARE", "Of an answer's size. Default: 0.1%.")] = None,
     concurrency: o.Concurrency = None,
@@ -66,6 +72,7 @@ def study(
     duration: o.Duration = None,
     server_cpus: ServerCpus = None,
     client_cpus: ClientCpus = None,
+    gpus: Gpus = None,
     start_timeout: StartTimeout = None,
     seed: Seed = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and start nothing.")] = False,
@@ -122,6 +129,7 @@ def verify(
     duration: o.Duration = None,
     server_cpus: ServerCpus = None,
     client_cpus: ClientCpus = None,
+    gpus: Gpus = None,
     start_timeout: StartTimeout = None,
     seed: Seed = None,
     json: o.Json = False,

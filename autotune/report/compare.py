@@ -9,7 +9,7 @@ from rich.console import Console
 
 from autotune.knobs import Settings
 from autotune.report.terminal import say, table
-from autotune.report.wording import UNSET, metric_cells, shown, signed
+from autotune.report.wording import UNSET, metric_rows, shown, signed
 from autotune.stats import percent
 from autotune.study.metrics import combined
 from autotune.study.runs import Run, noise_of
@@ -57,9 +57,8 @@ def show_comparison(console: Console, sides: Sequence[Side]) -> None:
     result = table(["", *(f">{side.label}" for side in sides)], rows)
     result.add_section()
     if any(side.runs for side in sides):
-        cells = [metric_cells(combined(side.runs)) for side in sides]
-        for label in cells[0]:
-            result.add_row(label, *(each[label] for each in cells))
+        for row in metric_rows([combined(side.runs) for side in sides]):
+            result.add_row(*row)
         result.add_row("Runs", *(str(len(side.runs) or UNSET) for side in sides))
     leads = [_lead(sides[0], side) for side in sides]
     marks = {True: " ~", False: "", None: " ?"}

@@ -17,10 +17,18 @@ def conditions_of(plan: Plan) -> list[tuple[str, str]]:
     spec = plan.spec
     rows = [("Engine", plan.engine.description)]
     if spec.server.model:
-        version, signature = spec.server.model_version, spec.server.signature
-        rows.append(("Model", f"{spec.server.model}, version {version}, {signature}"))
-    rows.append(("Load", load_text(spec, plan.default_load)))
-    rows.append(("CPUs", f"server pool {spec.server_cpus}, client {spec.client_cpus}"))
+        version = spec.server.model_version
+        about = (
+            spec.server.model,
+            None if version is None else f"version {version}",
+            spec.server.signature,
+        )
+        rows.append(("Model", ", ".join(filter(None, about))))
+    rows.append(("Load", load_text(spec, plan.default_load, plan.space)))
+    pools = f"server pool {spec.server_cpus}, client {spec.client_cpus}"
+    rows.append(("CPUs", pools if spec.client_cpus else str(spec.server_cpus)))
+    if spec.server.gpus:
+        rows.append(("GPUs", ", ".join(spec.server.gpus)))
     return rows
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from rich.console import Console
 
 from autotune.knobs import Settings, Value, changes_from
+from autotune.report.mixes import mixes_json, show_mixes
 from autotune.report.plan import conditions_of
 from autotune.report.terminal import facts, say, table
 from autotune.report.wording import (
@@ -15,13 +16,15 @@ from autotune.report.wording import (
     counted,
     gain_text,
     limits_text,
-    metric_cells,
+    metric_rows,
     shown,
 )
+from autotune.study.bulk import Advice
 from autotune.study.metrics import combined
 from autotune.study.runs import Run
 from autotune.study.stored import StoredStudy
 from autotune.study.verdict import Verdict
+from autotune.units import format_duration, format_size
 
 
 def command_on(study: StoredStudy, words: str, *more: str) -> str:
@@ -61,6 +64,10 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
         "pairs": verdict and verdict.pairs,
         "nearest_miss": miss
         and {"number": miss.number, "reason": miss.reason, **_side(miss.settings, [miss])},
+        "bulk": study.advice and asdict(study.advice),
+        "mixes": mixes_json(study),
+        "changed_answers": study.changed_answers
+        and dict(zip(("differ", "compared"), study.changed_answers, strict=True)),
         "load": plan.spec.load.plain(),
         "default_load": plan.default_load,
         "server_cpus": plan.spec.server_cpus,
@@ -83,6 +90,17 @@ def _headline(study: StoredStudy, verdict: Verdict) -> tuple[str, str]:
     return "No gain shown. Keep the baseline.", "bold yellow"
 
 
+def _advice_facts(advice: Advice) -> list[tuple[str, str]]:
+    time = format_duration(advice.expected_seconds)
+    expect = f"{counted(advice.rows, 'row')} in about {time}"
+    if advice.peak_memory_bytes:
+        expect += f", with a peak memory of {format_size(advice.peak_memory_bytes)}"
+    send = f"chunks of {counted(advice.chunk_size, 'row')}"
+    if advice.requests_in_flight:
+        send += f", {counted(advice.requests_in_flight, 'request')} in flight"
+    return [("Send", send), ("Expect", expect)]
+
+
 def show_verdict(console: Console, study: StoredStudy) -> None:
     plan, verdict = study.plan, study.verdict
     if verdict is None:
@@ -100,6 +118,8 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
     if miss := verdict.nearest_miss:
         settings = changes_text(plan.space, miss.settings)
         rows.append(("Nearest", f"trial {miss.number} ({settings}): {miss.reason}"))
+    if study.advice:
+        rows += _advice_facts(study.advice)
     evidence = counted(len(study.runs), "start")
     if verdict.pairs:
         evidence = f"{counted(verdict.pairs, 'fresh pair')}, {len(study.runs)} starts in all"
@@ -110,16 +130,14 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
     if verdict.recommends:
         baseline = plan.space.baseline
         changes = _changes(baseline, verdict.best)
-        before, after = (
-            metric_cells(combined(r)) for r in (verdict.baseline_runs, verdict.best_runs)
-        )
         lines = [(name, shown(baseline.get(name)), shown(value)) for name, value in changes.items()]
         result = table(["", ">Baseline", ">Best"], lines)
         result.add_section()
-        for label in before:
-            result.add_row(label, before[label], after[label])
+        for row in metric_rows([combined(verdict.baseline_runs), combined(verdict.best_runs)]):
+            result.add_row(*row)
         console.print()
         console.print(result)
+    show_mixes(console, study)
     if notes := study.notes():
         console.print()
     for note in notes:

@@ -1,8 +1,10 @@
 """Figures, knobs and loads in words, the same in every table."""
 
+from collections.abc import Sequence
+
 from autotune.files.profile import Gain
-from autotune.files.study_file import Conditions
-from autotune.knobs import Settings, Value, changes_from, spell
+from autotune.files.study_file import NO_PROTOCOL, Conditions, StudySpec
+from autotune.knobs import BATCH_SIZE, Settings, Value, changes_from, spell
 from autotune.measurement import Measurement
 from autotune.study.space import Space
 from autotune.units import format_duration, format_number, format_size
@@ -18,6 +20,13 @@ _SHORT = {
     "num_batch_threads": "batch_threads",
     "transparent_hugepage_mode": "thp",
     "TF_ENABLE_ONEDNN_OPTS": "onednn",
+    "max_queue_delay_microseconds": "delay_us",
+    "intra_op_thread_count": "intra_op",
+    "inter_op_thread_count": "inter_op",
+    "intra_op_num_threads": "intra_op",
+    "inter_op_num_threads": "inter_op",
+    "graph_optimization_level": "optimization",
+    "requests_in_flight": "in_flight",
 }
 
 
@@ -46,16 +55,24 @@ def gain_text(gain: Gain) -> str:
     return f"{signed(gain.percent)} (95% interval {signed(gain.low)} to {signed(gain.high)})"
 
 
-def load_text(conditions: Conditions, default: bool) -> str:
+def load_text(conditions: StudySpec, default: bool, space: Space | None = None) -> str:
     load = conditions.load
+    if conditions.server.protocol == NO_PROTOCOL:
+        return f"the lines of {load.input_data}, timed to the end"
     if conditions.objective == "max-rate":
         parts = [f"{load.request_distribution} arrivals at the highest rate within the limits"]
     elif load.request_rate:
         parts = [f"{load.request_rate:g} requests/s, {load.request_distribution} arrivals"]
+    elif load.concurrency:
+        parts = [f"{counted(load.concurrency, 'request')} in flight"]
     else:
-        parts = [f"{counted(load.concurrency or 0, 'request')} in flight"]
-    if load.batch_size or not load.input_data:
+        parts = ["one call after another"]
+    searched = space and not conditions.client_cpus and space.values.get(BATCH_SIZE, [])[1:]
+    if not searched and (load.batch_size or not load.input_data):
         parts.append(f"{counted(load.batch_size or 1, 'row')} each")
+    if conditions.rows:
+        today = "; today " if load.concurrency else ", "
+        parts[0] = f"a job of {counted(conditions.rows, 'row')}{today}{parts[0]}"
     if load.input_data:
         parts.append(f"inputs from {load.input_data}")
     return ", ".join(parts) + (" (our default; give your own)" if default else "")
@@ -65,8 +82,26 @@ def limits_text(conditions: Conditions) -> str:
     limits = [f"p{p} <= {format_duration(s)}" for p, s in conditions.slo.limits().items()]
     if conditions.memory_limit:
         limits.append(f"memory <= {format_size(conditions.memory_limit)}")
+    if conditions.gpu_memory_limit:
+        limits.append(f"GPU memory <= {format_size(conditions.gpu_memory_limit)}")
     errors = conditions.max_error_rate
     return ", ".join([*limits, f"errors <= {errors * 100:g}%" if errors else "no failed request"])
+
+
+def metric_rows(sides: Sequence[Measurement | None]) -> list[list[str]]:
+    """A label and each side's figure. The GPU's are left out where no side used one."""
+    cells = [metric_cells(metrics) | _gpu_cells(metrics) for metrics in sides]
+    labels = dict.fromkeys(label for each in cells for label in each)
+    return [[label, *(each.get(label, UNSET) for each in cells)] for label in labels]
+
+
+def _gpu_cells(metrics: Measurement | None) -> dict[str, str]:
+    cells = {}
+    if metrics and metrics.server and metrics.server.gpu_memory_bytes:
+        cells["GPU memory"] = format_size(metrics.server.gpu_memory_bytes)
+        if metrics.server.gpu_load is not None:
+            cells["GPU load"] = f"{metrics.server.gpu_load:.0%}"
+    return cells
 
 
 def metric_cells(metrics: Measurement | None) -> dict[str, str]:

@@ -79,7 +79,13 @@ class Server(Protocol):
     default_port: int  # for `run` and the exports
     port_step: int = 1  # from one replica's port to the next one's
     in_process: bool = False  # a runtime: the load's own workers call it, so there is no client
+    runs_to_completion: bool = False  # a command that takes a file of lines, and ends
     takes_best_gpu: bool = True  # False if its own config names devices, which it must then see
+    bulk_load: LoadSpec | None = None  # a demo's default for a bulk job
+
+    @property
+    def has_client(self) -> bool:
+        return not (self.in_process or self.runs_to_completion)
 
     def prepare(self, say: Callable[[str], None]) -> None:
         """Slow set-up. Only `signature` and `fingerprint` need it."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 DEFAULT_TOLERANCE = 1e-3
 
 Outputs = Mapping[str, NDArray[Any]]
-Seen = Mapping[int, Sequence[Outputs]]  # a payload's index -> its replies
+Seen = Mapping[int, Sequence[Outputs]]  # a payload's index, or a row's -> its replies
 
 
 def difference(expected: NDArray[Any], got: NDArray[Any] | None, tolerance: float) -> str | None:
@@ -40,6 +40,14 @@ def _storable(array: NDArray[Any]) -> NDArray[Any]:
     return np.array([repr(item) for item in array.flat], dtype=str).reshape(array.shape)
 
 
+def _replies(seen: Seen) -> list[tuple[int, dict[str, NDArray[Any]]]]:
+    return [
+        (index, {name: _storable(array) for name, array in outputs.items()})
+        for index, several in seen.items()
+        for outputs in several
+    ]
+
+
 class Answers:
     def __init__(self, path: Path, tolerance: float) -> None:
         self._path, self._tolerance = path, tolerance
@@ -59,11 +67,7 @@ class Answers:
         The first run with replies gives the right answers. An output that differs between
         replies under those same settings varies by itself, and is not checked from then on.
         """
-        replies = [
-            (index, {name: _storable(array) for name, array in outputs.items()})
-            for index, several in seen.items()
-            for outputs in several
-        ]
+        replies = _replies(seen)
         if self._source is None and replies:
             self._source = settings
         if settings != self._source:
@@ -75,6 +79,17 @@ class Answers:
         self.varying |= set(self._differences(replies))
         self._save()
         return None
+
+    def differ_by_design(self, settings: Mapping[str, object], knobs: Sequence[str]) -> bool:
+        """Whether one of `knobs` has another value than it had for the right answers."""
+        source = self._source
+        return isinstance(source, dict) and any(source.get(k) != settings.get(k) for k in knobs)
+
+    def count_changed(self, seen: Seen) -> tuple[int, int]:
+        """How many answers differ, and how many could be compared."""
+        known = {index for index, _ in self._expected} & seen.keys()
+        changed = (self._differences(_replies({index: seen[index]})) for index in known)
+        return sum(map(bool, changed)), len(known)
 
     def _differences(self, replies: list[tuple[int, dict[str, NDArray[Any]]]]) -> dict[str, str]:
         names: dict[int, list[str]] = {}

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from autotune.knobs import Choice, Knob, Settings
+from autotune.knobs import REPLICAS, Choice, Knob, Settings
 from autotune.study.space import Space
 
 # The first match wins, so that batch_timeout and batch_threads are not taken for sizes.
@@ -27,6 +27,14 @@ def placement_guesses(placement: Sequence[Knob], first: Settings) -> list[Settin
     if "physical" in binding.values:
         guesses.append(first | {"cpu_binding": "physical"})
     return guesses
+
+
+def replica_guesses(space: Space, first: Settings, nodes: int) -> list[Settings]:
+    """One copy a node, each with its own node's memory; then as many copies as there can be."""
+    if not (counts := space.values.get(REPLICAS, [])[1:]):
+        return []
+    each_node: Settings = {REPLICAS: nodes, "memory_policy": "bind"}
+    return [*[first | each_node] * (nodes > 1), first | {REPLICAS: counts[-1]}]
 
 
 def guesses_by_name(space: Space, cpus: int, rows_at_once: int) -> list[Settings]:

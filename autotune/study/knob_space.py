@@ -9,11 +9,10 @@ from autotune.errors import Problem, nearest_name
 from autotune.files.document import Document, Key
 from autotune.files.study_file import SpaceEntry, StudySpec
 from autotune.host.kernel import KnobState, usual_name
-from autotune.knobs import AnyValue, Choice, IntRange, Knob, Value, normalise, spell
+from autotune.knobs import BATCH_LIMIT, AnyValue, Choice, IntRange, Knob, Value, normalise, spell
 from autotune.study.space import Space
 
 FRACTION_STEPS = 9
-BATCH_LIMIT = "max_batch_size"
 
 
 def build_space(

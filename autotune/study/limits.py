@@ -10,6 +10,13 @@ from autotune.study.runs import Check, Run
 from autotune.units import format_number, format_size
 
 RISK = 0.05
+GPU_MEMORY = "GPU memory"
+LARGEST_BATCH = "largest batch"  # the memory that it is estimated to need
+_SIZES = {
+    "memory": "it used {}",
+    GPU_MEMORY: "it used {} of GPU memory",
+    LARGEST_BATCH: "its largest batch would take about {}",
+}
 
 
 def checks_of(
@@ -24,6 +31,10 @@ def checks_of(
             checks.append(Check(name, value, seconds * 1000, late, metrics.requests, share))
     if conditions.memory_limit and metrics.server:
         checks.append(Check("memory", metrics.server.peak_memory_bytes, conditions.memory_limit))
+    if conditions.gpu_memory_limit and metrics.server and metrics.server.gpu_memory_bytes:
+        checks.append(
+            Check(GPU_MEMORY, metrics.server.gpu_memory_bytes, conditions.gpu_memory_limit)
+        )
     return tuple(checks)
 
 
@@ -62,6 +73,7 @@ def describe(check: Check) -> str:
     if check.name == "errors":
         limit = f", over the limit of {check.limit * 100:g}%" if check.limit else ""
         return f"{check.bad:,} of {check.total:,} requests failed{limit}"
-    if check.name == "memory":
-        return f"it used {format_size(check.value)}, over the limit of {format_size(check.limit)}"
+    if words := _SIZES.get(check.name):
+        used = words.format(format_size(check.value))
+        return f"{used}, over the limit of {format_size(check.limit)}"
     return f"{check.name} was {format_number(check.value)} ms, over the limit of {check.limit:g} ms"

@@ -88,7 +88,9 @@ def _choose(lab: Lab, sampler: Sampler) -> Pick:
     if pruned.untested:
         notes.append(f"The budget ran out before testing alone: {', '.join(pruned.untested)}.")
     if not last_word:
-        factors |= {name: [space.origin[name], value] for name, value in pruned.doubtful.items()}
+        # A design needs each value as it asks for it, which a bounded knob cannot promise.
+        free = pruned.doubtful.keys() - {knob.name for knob in space.bounded}
+        factors |= {n: [space.origin[n], v] for n, v in pruned.doubtful.items() if n in free}
     if not factors:
         return Pick(pruned.settings, tuple(notes))
     design = decide("design", screen.Design, lambda: _size_design(lab, pruned.settings, factors))

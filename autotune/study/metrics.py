@@ -40,6 +40,8 @@ def combined(runs: Sequence[Run]) -> Measurement | None:
     if len(parts) < 2:
         return parts[0] if parts else None
     usage = [part.server for part in parts if part.server]
+    gpu_memory = [each.gpu_memory_bytes for each in usage if each.gpu_memory_bytes is not None]
+    gpu_load = [each.gpu_load for each in usage if each.gpu_load is not None]
     rates = [part.request_rate for part in parts if part.request_rate]
     return replace(
         parts[0],
@@ -58,6 +60,8 @@ def combined(runs: Sequence[Run]) -> Measurement | None:
             peak_memory_bytes=max(each.peak_memory_bytes for each in usage),
             context_switches=sum(each.context_switches for each in usage),
             huge_page_bytes=max(each.huge_page_bytes for each in usage),
+            gpu_memory_bytes=max(gpu_memory, default=None),
+            gpu_load=fmean(gpu_load) if gpu_load else None,
         )
         if usage
         else None,

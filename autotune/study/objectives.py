@@ -127,6 +127,8 @@ OBJECTIVES = {
         Objective("max-rate", "requests/s", 1, lambda m: m.request_rate, searches_rate=True),
         Objective("p99", "ms", -1, lambda m: m.latency_ms.p99 if m.latency_ms else None),
         Objective("efficiency", "inferences/CPU s", 1, _per_cpu_second),
+        # The job that ends soonest is the one with most rows a second. study/bulk.py has the rest.
+        Objective("bulk", "inferences/s", 1, lambda m: m.inferences_per_s),
     )
 }
 
@@ -134,7 +136,17 @@ OBJECTIVES = {
 def objective_for(conditions: Conditions) -> Objective:
     rate, slo = conditions.load.request_rate, conditions.slo.limits()
     # A latency limit alone means max-rate, because a closed loop hides queueing.
-    name = conditions.objective or ("p99" if rate else "max-rate" if slo else "throughput")
+    implied = "p99" if rate else "max-rate" if slo else "throughput"
+    name = conditions.objective or ("bulk" if conditions.rows else implied)
+    if name == "bulk" and not conditions.rows:
+        raise BadInput("The objective bulk needs the size of the job.", "Add --rows N.")
+    if name != "bulk" and conditions.rows:
+        raise BadInput(
+            f"--rows is the size of a bulk job, but the objective is {name}.",
+            "Use --objective bulk, or give the rows of one request with --batch-size.",
+        )
+    if name == "bulk" and rate:
+        raise BadInput("A bulk job has no request rate.", "Leave out --request-rate.")
     if name == "max-rate" and not slo:
         raise BadInput("The objective max-rate needs a latency limit.", "Add --slo p99=20ms.")
     if name == "p99" and not rate:

@@ -38,17 +38,21 @@ class Plan:
         return OBJECTIVES[str(self.spec.objective)]
 
 
-def resolve_load(given: LoadSpec, server: Server) -> tuple[LoadSpec, bool]:
+def resolve_load(given: LoadSpec, server: Server, bulk: bool = False) -> tuple[LoadSpec, bool]:
     """The user's load completed from the server's, and whether it is wholly the server's."""
-    default = server.default_load()
+    default = (bulk and server.bulk_load) or server.default_load()
     silent = not (given.concurrency or given.request_rate or given.batch_size or given.input_data)
     filled: dict[str, object] = {}
     if silent:
         filled["input_data"] = default.input_data
-    if not given.request_rate:
+    if not server.has_client:
+        filled["concurrency"] = None  # each worker takes its next piece of work itself
+    elif not given.request_rate:
         filled["concurrency"] = given.concurrency or default.concurrency
     if not given.batch_size and not input_file(given):
         filled["batch_size"] = default.batch_size
+    if not input_file(given):
+        filled["shape"] = default.shape | given.shape
     if server.is_demo and given.warmup is None and given.duration is None:
         filled |= {"warmup": 0.5, "duration": 1.5}
     return given.model_copy(update=filled), silent
@@ -94,6 +98,8 @@ def _facts(plan: Plan, finished: bool) -> dict[str, str]:
     kept = (
         "objective",
         "memory_limit",
+        "gpu_memory_limit",
+        "rows",
         "max_error_rate",
         "tolerance",
         "server_cpus",

@@ -21,7 +21,7 @@ TRIAL_ROLES = ("baseline", "search")  # what --trials counts
 class Check:
     """One limit, and how a run did against it."""
 
-    name: str  # p99, errors, memory
+    name: str  # p99, errors, memory, GPU memory, largest batch
     value: float
     limit: float
     # For a limit on a share of the requests, so that several runs can be judged together:
@@ -49,6 +49,7 @@ class Outcome:
     checks: tuple[Check, ...] = ()
     wrong_answers: bool = False
     unchecked_outputs: tuple[str, ...] = ()  # those that vary by themselves
+    changed_answers: tuple[int, int] | None = None  # of how many, under knobs that change them
 
 
 @dataclass(frozen=True, kw_only=True)

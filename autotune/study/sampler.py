@@ -165,4 +165,4 @@ class Sampler(BaseSampler):
                 near[knob.name] = [values[here + s] for s in steps if 0 <= here + s < len(values)]
         for one, two in combinations(near, 2):
             for first, second in product(near[one], near[two]):
-                yield centre | {one: first, two: second}
+                yield space.normal(centre | {one: first, two: second})

@@ -1,23 +1,29 @@
 """From what the user asked for to a plan, and to the means of measuring it."""
 
+import os
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from autotune.errors import Problem
+from autotune.errors import BadInput, Problem
 from autotune.files.document import Document
-from autotune.files.study_file import StudySpec
+from autotune.files.study_file import ServerSpec, StudySpec
 from autotune.host.allocator import allocator_knob
 from autotune.host.describe import describe_host
+from autotune.host.gpus import list_gpus, resolve_gpus
 from autotune.host.kernel import KERNEL_KNOBS, survey, usual_name
-from autotune.host.placement import Pools, placement_knobs, split_cpus
+from autotune.host.placement import CPU_BINDING, Pools, bound_cpus, placement_knobs, split_cpus
+from autotune.host.replicas import replicas_knob
 from autotune.host.root import Host
 from autotune.host.topology import Topology, read_topology
+from autotune.knobs import Choice, Knob
 from autotune.load.traffic import Traffic, prepare
-from autotune.servers.assemble import demand_for
+from autotune.servers.assemble import demand_for, takes_replicas
 from autotune.servers.catalog import open_server
 from autotune.servers.server import Demand, Server
 from autotune.study.budget import Budget
-from autotune.study.guesses import guesses_by_name, placement_guesses
+from autotune.study.bulk import bulk_guesses, with_client_knobs
+from autotune.study.completion import read_lines
+from autotune.study.guesses import guesses_by_name, placement_guesses, replica_guesses
 from autotune.study.knob_space import build_space
 from autotune.study.objectives import objective_for
 from autotune.study.plan import (
@@ -47,6 +53,7 @@ class Setup:
     demand: Demand
     default_load: bool
     traffic: Traffic | None  # None until the model is built, or the server has described it
+    lines: list[bytes] = field(default_factory=list)  # for a command that runs to completion
 
     @property
     def writes_knobs(self) -> bool:
@@ -62,7 +69,7 @@ class Setup:
         spec, server, pool = self.spec, self.server, self.pools.server
         cpus = self.topology.usable_count(pool)
         placement = placement_knobs(self.topology, pool)
-        knobs = [*server.knobs(cpus, self.demand, len(pool)), allocator_knob(), *placement]
+        knobs = [*self._server_knobs(cpus), allocator_knob(), *placement]
         space, untunable = build_space(spec, self.document, survey(self.host), knobs)
         if "placement" in spec.tune and all(knob.group != "placement" for knob in space.varied):
             untunable |= {k.name: NO_BINDING for k in placement if k.name not in spec.space}
@@ -70,14 +77,19 @@ class Setup:
         guesses = server.first_guesses(cpus, self.demand) or guesses_by_name(
             space, cpus, rows_at_once
         )
-        guesses += placement_guesses(placement, guesses[0] if guesses else {})
+        if spec.objective == "bulk":
+            guesses = bulk_guesses(guesses, cpus)
+        first = guesses[0] if guesses else {}
+        if takes_replicas(spec.server) and not server.in_process:
+            guesses += replica_guesses(space, first, len(self.topology.nodes_of(pool)))
+        guesses += placement_guesses(placement, first)
         seconds = DEMO_SECONDS if server.is_demo and not spec.trials else MODEL_SECONDS
         return Plan(
             spec=spec,
             asked=self.asked.plain(),
             engine=server.engine,
             host=describe_host(self.host),
-            space=replace(space, guesses=tuple(guesses)),
+            space=replace(space, guesses=tuple(guesses), cpus=self._cpus_by_binding(placement[0])),
             budget=Budget.of(spec.trials, spec.time_budget, seconds),
             fingerprints={
                 "model": server.fingerprint(),
@@ -85,8 +97,36 @@ class Setup:
             },
             default_load=self.default_load,
             untunable=untunable,
-            problems=(*problems, *self.pools.problems, *server.problems()),
+            problems=(*problems, *self.pools.problems, *server.problems(), *self._idle_flags()),
         )
+
+    def _server_knobs(self, cpus: int) -> list[Knob]:
+        server, pool = self.server, self.pools.server
+        knobs = server.knobs(cpus, self.demand, len(pool))
+        if takes_replicas(server.spec):
+            knobs = [replicas_knob(self.topology, pool, named_only=server.has_client), *knobs]
+        if self.spec.objective == "bulk":
+            return with_client_knobs(knobs, server, self.spec, self.demand, self.traffic, cpus)
+        return knobs
+
+    def _cpus_by_binding(self, binding: Knob) -> dict[str, int]:
+        assert isinstance(binding.accepts, Choice)
+        topology, pool = self.topology, self.pools.server
+        return {
+            str(name): topology.usable_count(bound_cpus({CPU_BINDING: name}, topology, pool))
+            for name in binding.accepts.values
+        }
+
+    def _idle_flags(self) -> list[Problem]:
+        problems = []
+        if self.spec.gpu_memory_limit and not list_gpus():
+            problems.append(
+                Problem("There is no GPU here, so its memory limit holds nothing back.")
+            )
+        if not self.server.has_client and (self.asked.load.concurrency or self.asked.client_cpus):
+            cause = "There is no client, so --concurrency and --client-cpus do nothing."
+            problems.append(Problem(cause, "Each worker is kept busy, and `replicas` counts them."))
+        return problems
 
 
 def set_up(document: Document, host: Host, earlier: Plan | None, watcher: Watcher) -> Setup:
@@ -96,29 +136,27 @@ def set_up(document: Document, host: Host, earlier: Plan | None, watcher: Watche
     if wanted.kind == "command" and not wanted.directory and document.path:
         wanted = wanted.model_copy(update={"directory": str(document.path.absolute().parent)})
         asked = asked.model_copy(update={"server": wanted})
-    server = open_server(wanted)
-    if earlier and wanted.model_version is None and server.spec.model == earlier.spec.server.model:
-        # A version that landed since the study began must not take the pinned one's place.
-        pinned = earlier.spec.server.model_version
-        server = open_server(wanted.model_copy(update={"model_version": pinned}))
+    server = _open(wanted, earlier.spec.server if earlier else None)
 
-    topology = read_topology(host)
-    pools = split_cpus(topology, asked.server_cpus, asked.client_cpus)
-    load, default_load = resolve_load(asked.load, server)
+    topology, objective = read_topology(host), objective_for(asked).name
+    pools = split_cpus(topology, asked.server_cpus, asked.client_cpus, server.has_client)
+    load, default_load = resolve_load(asked.load, server, objective == "bulk")
     seed = asked.seed if asked.seed is not None else earlier and earlier.spec.seed
     spec = asked.model_copy(
         update={
             "load": load,
-            "objective": objective_for(asked).name,
+            "objective": objective,
             "seed": secrets.randbelow(10**6) if seed is None else seed,
             "server_cpus": format_cpus(pools.server),
-            "client_cpus": format_cpus(pools.client),
+            "client_cpus": format_cpus(pools.client) or None,
             "start_timeout": asked.start_timeout or START_TIMEOUT_S,
         }
     )
     # A demo is built after the plan is shown, unless the user's data must be fitted to it first.
     traffic = None if server.is_demo and not input_file(load) else _traffic(server, spec, watcher)
     rows = traffic.largest_rows if traffic else load.batch_size or 1
+    if objective == "bulk":
+        rows = 1  # its chunks are cut to fit whatever the server takes
     if server.spec.max_rows and server.spec.max_rows < rows:
         raise document.error(
             ("server", "max_rows"), f"the load has requests of {rows} rows", "Give at least that."
@@ -128,12 +166,44 @@ def set_up(document: Document, host: Host, earlier: Plan | None, watcher: Watche
         resolved = resolved.model_copy(update={"max_rows": resolved.max_rows or rows})
     spec = spec.model_copy(update={"server": resolved})
     demand = demand_for(spec, resolved.max_rows or rows)
+    lines = _lines(spec) if server.runs_to_completion else []
     return Setup(
-        spec, asked, document, host, topology, pools, server, demand, default_load, traffic
+        spec, asked, document, host, topology, pools, server, demand, default_load, traffic, lines
     )
 
 
+def _open(wanted: ServerSpec, earlier: ServerSpec | None) -> Server:
+    """A resumed study keeps its version and its GPU, whatever has landed or gone idle since."""
+    env = os.environ | wanted.env
+    chosen = wanted.model_copy(update={"gpus": resolve_gpus(wanted.gpus, env, take_best=False)})
+    server = open_server(chosen)
+    pinned: dict[str, object] = {}
+    if earlier and wanted.model_version is None and server.spec.model == earlier.model:
+        pinned["model_version"] = earlier.model_version
+    if not wanted.gpus and (
+        gpus := earlier.gpus if earlier else resolve_gpus((), env, server.takes_best_gpu)
+    ):
+        pinned["gpus"] = gpus
+    return open_server(chosen.model_copy(update=pinned)) if pinned else server
+
+
+def _lines(spec: StudySpec) -> list[bytes]:
+    if spec.slo.limits() or spec.load.request_rate:
+        raise BadInput(
+            "A command that runs to completion has no requests, so no latency or request rate.",
+            "Leave out --slo and --request-rate.",
+        )
+    if (path := input_file(spec.load)) is None:
+        raise BadInput(
+            "A command that runs to completion needs lines to work on.",
+            "Give a file of them with --input-data.",
+        )
+    return read_lines(path)
+
+
 def _traffic(server: Server, spec: StudySpec, watcher: Watcher) -> Traffic | None:
+    if server.runs_to_completion:
+        return None
     server.prepare(watcher.say)
     signature = server.signature()
     if signature is None and server.target.protocol != "http":

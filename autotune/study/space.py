@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from autotune.knobs import Choice, IntRange, Knob, Settings, Value, normalise
+from autotune.host.placement import CPU_BINDING
+from autotune.knobs import REPLICAS, Choice, IntRange, Knob, Settings, Value, normalise
 
 MOST_RUNGS = 32
 
@@ -41,6 +42,7 @@ class Space:
     knobs: tuple[Knob, ...]
     baseline: Settings
     guesses: tuple[Settings, ...] = ()
+    cpus: dict[str, int] = field(default_factory=dict)  # a binding -> its usable CPUs
 
     @cached_property
     def values(self) -> dict[str, list[Value]]:
@@ -81,7 +83,29 @@ class Space:
         return self.normal(self.baseline | pinned)
 
     def normal(self, settings: Mapping[str, Value]) -> Settings:
-        return normalise(settings, self.knobs)
+        """With each searched knob brought down to what the others leave room for."""
+        normal = normalise(settings, self.knobs)
+        for knob in self.bounded:
+            value, most = normal.get(knob.name), self._room(knob, normal)
+            if isinstance(value, int) and value > most:
+                counts = [v for v in self.values[knob.name] if isinstance(v, int) and v > 0]
+                normal[knob.name] = max((v for v in counts if v <= most), default=value)
+        return normal
+
+    @cached_property
+    def bounded(self) -> list[Knob]:
+        return [knob for knob in self.varied if knob.at_most or knob.threads_of is not None]
+
+    def _room(self, knob: Knob, settings: Settings) -> float:
+        others = (knob.at_most,) if knob.at_most else (REPLICAS, *(knob.threads_of or ()))
+        if all(settings.get(name) == self.baseline.get(name) for name in (knob.name, *others)):
+            return math.inf  # what runs today is measured as it is
+        counts = [n for name in others if isinstance(n := settings.get(name), int) and n > 0]
+        if knob.at_most:
+            return min(counts, default=math.inf)
+        copies, cpus = math.prod(counts), self.cpus.get(str(settings.get(CPU_BINDING)))
+        # A lone copy may have more threads than CPUs, which helps where they wait on one another.
+        return max(1, cpus // copies) if cpus and copies > 1 else math.inf
 
     def ordered(self, knob: Knob) -> bool:
         return all(is_number(acting(knob, value)) for value in self.values[knob.name])

@@ -11,13 +11,15 @@ from autotune.files.study_file import Conditions
 from autotune.host.private import open_to_others
 from autotune.knobs import Settings
 from autotune.study import journal
-from autotune.study.metrics import warnings_of
+from autotune.study.bulk import Advice, advice_for
+from autotune.study.metrics import combined, warnings_of
 from autotune.study.plan import Plan
 from autotune.study.runs import TRIAL_ROLES, Run
 from autotune.study.store import Store
 from autotune.study.verdict import Verdict, verdict_of
 
 PROFILE = "profile.yaml"
+MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,23 @@ class StoredStudy:
     @property
     def profile_path(self) -> Path | None:
         return self.folder / PROFILE if self.verdict and self.verdict.recommends else None
+
+    @cached_property
+    def advice(self) -> Advice | None:
+        """For a bulk job that can be run: with the best settings, or with the baseline's."""
+        if not (self.plan.spec.rows and self.verdict):
+            return None
+        metrics = combined([run for run in self.verdict.best_runs if run.ok])
+        if not metrics or self.verdict.kind == "infeasible":
+            return None
+        return advice_for(self.plan.spec, self.verdict.best, metrics)
+
+    @property
+    def changed_answers(self) -> tuple[int, int] | None:
+        """How many of the best settings' answers differ by design, and how many were compared."""
+        runs = self.runs_of(self.verdict.best) if self.verdict else []
+        counts = [run.changed_answers for run in runs if run.changed_answers]
+        return max(counts, key=lambda count: count[1], default=None)
 
     def asked_again(self) -> dict[str, Any]:
         """What the user gave when it began, to resume it by name alone."""
@@ -91,9 +110,16 @@ class StoredStudy:
             return []
         ending = self.store.recall("ending", Ending)
         notes = [*(ending.caveats if ending else ()), *verdict.notes]
-        if varying := sorted({name for run in self.runs for name in run.unchecked_outputs}):
+        if self.changed_answers:
+            differ, compared = self.changed_answers
+            what = "translations" if self.plan.spec.server.kind == "ctranslate2" else "answers"
             notes.append(
-                f"Answers were not checked for {', '.join(varying)}: they vary between replies "
+                f"{differ:,} of the {compared:,} {what} compared differ from the baseline's."
+            )
+        if varying := sorted({name for run in self.runs for name in run.unchecked_outputs}):
+            named = ", ".join(varying[:MOST_NAMED]) + " and more" * (len(varying) > MOST_NAMED)
+            notes.append(
+                f"Answers were not checked for {named}: they vary between replies "
                 "even with the same settings."
             )
         if voided := [run for run in self.runs if run.state == "voided"]:

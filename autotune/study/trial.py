@@ -6,16 +6,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from autotune.errors import BadInput, Infeasible, RunFailed, Voided
-from autotune.files.study_file import LoadSpec
 from autotune.host.owner import Owner
 from autotune.host.running import Running
-from autotune.load.run import run_load
+from autotune.launch import Launch
 from autotune.load.traffic import NotReady, Refused, Traffic, fetch_signature, prepare, probe
-from autotune.measurement import Measurement
+from autotune.measurement import ServerUsage
 from autotune.servers.assemble import assemble
-from autotune.study.answers import DEFAULT_TOLERANCE, Answers
-from autotune.study.limits import checks_of, describe, requests_needed
+from autotune.study.answers import DEFAULT_TOLERANCE, Answers, Seen
+from autotune.study.client import CHECKED_ROWS, Client, answers_in
+from autotune.study.completion import Unfinished, run_to_completion
+from autotune.study.limits import GPU_MEMORY, checks_of, describe
+from autotune.study.loading import Loading
 from autotune.study.metrics import disturbance_warnings
 from autotune.study.objectives import Reading
 from autotune.study.plan import Plan
@@ -24,9 +28,9 @@ from autotune.study.setup import Setup
 from autotune.units import format_duration
 
 ANSWERS = "answers.npz"
-HOPELESS = 0.5  # of the best score so far
 POLL_S = 0.02
 LOG_TAIL_BYTES = 65536
+MOST_SLOWER = 5  # than the best so far, before a command is taken to hang
 
 
 class _NeverReady(Infeasible):
@@ -36,52 +40,80 @@ class _NeverReady(Infeasible):
 class Trials:
     def __init__(self, setup: Setup, plan: Plan, owner: Owner, folder: Path) -> None:
         self._setup, self._plan, self._owner, self._folder = setup, plan, owner, folder
+        self._client = Client(setup.server, plan.spec)
         tolerance = plan.spec.tolerance
         self._answers = Answers(
             folder / ANSWERS, DEFAULT_TOLERANCE if tolerance is None else tolerance
         )
 
     def measure(self, run: Run, rival: float | None) -> Outcome:
-        setup, limit = self._setup, self._plan.spec.memory_limit
-        launch = assemble(
-            setup.server, run.settings, setup.topology, setup.pools.server, setup.demand, True
-        )
-        log = self._folder / "logs" / f"{run.number}.log"
+        setup, log = self._setup, self._folder / "logs" / f"{run.number}.log"
+        how = self._complete if setup.server.runs_to_completion else self._serve
         try:
+            launch = assemble(
+                setup.server, run.settings, setup.topology, setup.pools.server, setup.demand, True
+            )
             # THP only affects later page faults, so the host changes before the server starts.
-            with (
-                self._owner.changed(run.settings),
-                self._owner.running(launch, log, limit) as server,
-            ):
-                serving = False
-                try:
-                    traffic = self._wait_until_ready(server, run)
-                    serving = True
-                    return self._load(server, traffic, run, rival)
-                except Infeasible as failure:
-                    return self._failed(server, run, failure, log, serving)
+            with self._owner.changed(run.settings):
+                return how(launch, log, run, rival)
         except Infeasible as failure:
             return Outcome(state="infeasible", reason=str(failure))
         except Voided as spoiled:
             return Outcome(state="voided", reason=str(spoiled))
 
-    def _wait_until_ready(self, server: Running, run: Run) -> Traffic:
+    def _serve(self, launch: Launch, log: Path, run: Run, rival: float | None) -> Outcome:
+        spec = self._plan.spec
+        with self._owner.running(launch, log, spec.memory_limit, spec.gpu_memory_limit) as server:
+            loading = None
+            try:
+                loading = self._wait_until_ready(server, run)
+                if missing := server.missing_preloads():
+                    raise Infeasible(f"the server did not load {', '.join(missing)}")
+                reading = loading.read(self._plan.objective, rival)
+            except Infeasible as failure:
+                return self._failed(server, run, failure, log, serving=bool(loading))
+        return self._judge(run, reading, lambda: answers_in(loading.traffic, loading.replies))
+
+    def _complete(self, launch: Launch, log: Path, run: Run, rival: float | None) -> Outcome:
+        spec, lines, timeout = self._plan.spec, self._setup.lines, self._plan.budget.seconds
+        if rival and spec.objective != "efficiency":
+            timeout = min(timeout, (spec.start_timeout or 0) + MOST_SLOWER * len(lines) / rival)
+        try:
+            metrics, output = run_to_completion(
+                self._owner, launch, log, lines, spec.memory_limit, spec.gpu_memory_limit, timeout
+            )
+        except Unfinished as failure:
+            if failure.out_of_memory or failure.over_gpu_limit:
+                return self._too_large(str(failure), failure.usage)
+            cause = self._setup.server.explain(_tail(log))
+            raise Infeasible(f"{failure}: {cause.text}" if cause else str(failure)) from None
+        if metrics.disturbance:
+            warnings = (*metrics.warnings, *disturbance_warnings(metrics.disturbance))
+            metrics = replace(metrics, warnings=warnings)
+        checked = range(0, len(lines), -(-len(lines) // CHECKED_ROWS))
+        seen = {
+            n: [{f"line {n + 1}": np.array(line, object) for line in output[n : n + 1]}]
+            for n in checked
+        }
+        return self._judge(
+            run, Reading(metrics, checks_of(spec, metrics, lambda _: 0)), lambda: seen
+        )
+
+    def _wait_until_ready(self, server: Running, run: Run) -> Loading:
         """Ready means that it answered a real request; some servers say so long before."""
-        setup, spec = self._setup, self._plan.spec
-        timeout = spec.start_timeout or 0
+        setup = self._setup
+        timeout = self._plan.spec.start_timeout or 0
         deadline, waiting_for = time.monotonic() + timeout, "listen"
         while (left := deadline - time.monotonic()) > 0:
             if server.death():
                 raise Infeasible
             try:
                 if server.listening():
-                    if setup.traffic is None:
-                        signature = fetch_signature(setup.server.target, server.address, left)
-                        setup.traffic = prepare(
-                            setup.server.target, spec.load, signature, spec.seed or 0
-                        )
-                    probe(setup.traffic, server.address, left)
-                    return setup.traffic
+                    idle_bytes = server.usage({}, 1)[0].peak_memory_bytes
+                    traffic = self._traffic(server, run, left)
+                    for replica in server.pipes if setup.server.in_process else server.addresses:
+                        probe(traffic, replica, max(POLL_S, deadline - time.monotonic()))
+                    return Loading(setup, self._client, server, run, traffic, idle_bytes)
             except NotReady as error:
                 waiting_for = f"answer ({error.message.rstrip('.')})"
             except Refused as error:
@@ -92,50 +124,25 @@ class Trials:
             time.sleep(POLL_S)
         raise _NeverReady(f"within {format_duration(timeout)} the server did not {waiting_for}")
 
-    def _load(self, server: Running, traffic: Traffic, run: Run, rival: float | None) -> Outcome:
-        spec, objective = self._plan.spec, self._plan.objective
-        if missing := server.missing_preloads():
-            raise Infeasible(f"the server did not load {', '.join(missing)}")
-        replies: dict[int, list[bytes]] = {}
+    def _traffic(self, server: Running, run: Run, timeout: float) -> Traffic:
+        setup, spec = self._setup, self._plan.spec
+        if setup.traffic is None:
+            signature = fetch_signature(setup.server.target, server.address, timeout)
+            rows = self._client.rows(run.settings)
+            if signature and rows:  # its limit is this start's, and the next may have another
+                signature = replace(signature, max_rows=None)
+            setup.traffic = prepare(setup.server.target, spec.load, signature, spec.seed or 0)
+        return self._client.traffic(setup.traffic, self._client.rows(run.settings))
 
-        def drive(
-            load: LoadSpec, give_up: Callable[[Measurement], bool] | None, *, prove_limits: bool
-        ) -> Reading:
-            result = run_load(
-                traffic,
-                server.address,
-                load,
-                cpus=self._setup.pools.client,
-                seed=(spec.seed or 0) + run.number,
-                min_requests=requests_needed(spec) if prove_limits else 0,
-                counters=server.counters,
-                give_up=give_up,
-            )
-            usage, disturbance = server.usage(result.counters, result.measurement.seconds)
-            if result.lost or server.death():
-                time.sleep(0.2)  # its connections close a moment before it can be seen to have died
-                raise Infeasible((result.lost or "").rstrip("."))
-            for index, first_and_last in result.replies.items():
-                replies.setdefault(index, []).extend(first_and_last)
-            warnings = (*result.measurement.warnings, *disturbance_warnings(disturbance))
-            metrics = replace(
-                result.measurement, server=usage, disturbance=disturbance, warnings=warnings
-            )
-            return Reading(metrics, checks_of(spec, metrics, result.slower_than), result.gave_up)
-
-        def hopeless(score: float | None) -> bool:
-            return bool(rival and score and (score / rival) ** objective.sign < HOPELESS)
-
-        reading = objective.read(drive, spec, hopeless, final=run.role == "confirm")
-        return self._judge(run, reading, traffic, replies)
-
-    def _judge(
-        self, run: Run, reading: Reading, traffic: Traffic, replies: dict[int, list[bytes]]
-    ) -> Outcome:
+    def _judge(self, run: Run, reading: Reading, seen: Callable[[], Seen]) -> Outcome:
         metrics, score = reading.metrics, self._plan.objective.score(reading.metrics) or None
+        changers = [knob.name for knob in self._plan.space.knobs if knob.changes_answers]
+        wrong = changed = None
         try:
-            seen = {i: [*map(traffic.decode, dict.fromkeys(each))] for i, each in replies.items()}
-            wrong = self._answers.check(run.settings, seen)
+            if self._answers.differ_by_design(run.settings, changers):
+                changed = self._answers.count_changed(seen())
+            else:
+                wrong = self._answers.check(run.settings, seen())
         except ValueError as error:
             wrong = f"a reply cannot be read: {error}"
         faults = [describe(check) for check in reading.checks if check.broken]
@@ -156,6 +163,7 @@ class Trials:
             checks=reading.checks,
             wrong_answers=bool(wrong),
             unchecked_outputs=tuple(sorted(self._answers.varying)),
+            changed_answers=changed,
         )
 
     def _failed(
@@ -163,11 +171,8 @@ class Trials:
     ) -> Outcome:
         death = server.death()
         reason = f"the server {death}" if death else str(failure)
-        if server.out_of_memory:
-            limit = self._plan.spec.memory_limit
-            peak = server.usage({}, 1)[0].peak_memory_bytes
-            checks = (Check("memory", peak, limit),) if limit else ()
-            return Outcome(state="infeasible", reason=reason, checks=checks)
+        if server.out_of_memory or server.over_gpu_limit:
+            return self._too_large(reason, server.usage({}, 1)[0])
         hung = isinstance(failure, _NeverReady)
         cause = self._setup.server.explain(_tail(log)) if death or hung else None
         reason += f": {cause.text}" if cause else ""
@@ -182,6 +187,15 @@ class Trials:
             if self._setup.server.defaults_must_start:
                 raise RunFailed(message, f"{cause.remedy if cause else ''} {see_log}".strip())
         return Outcome(state="infeasible", reason=reason)
+
+    def _too_large(self, reason: str, usage: ServerUsage) -> Outcome:
+        spec = self._plan.spec
+        sizes = (
+            ("memory", usage.peak_memory_bytes, spec.memory_limit),
+            (GPU_MEMORY, usage.gpu_memory_bytes, spec.gpu_memory_limit),
+        )
+        checks = tuple(Check(name, used, most) for name, used, most in sizes if used and most)
+        return Outcome(state="infeasible", reason=reason, checks=checks)
 
 
 def _tail(log: Path) -> str:

@@ -15,6 +15,9 @@ from autotune.load.inputs.request import MOST_BYTES, MOST_REQUESTS, Request, fit
 from autotune.load.tensors import DEFAULT_SIGNATURE, Array, Signature, Tensors, format_shape
 from autotune.units import format_size
 
+_POOL_ROWS_EACH = 16  # a pool is up to this many times the usual number of requests
+_POOL_BYTES = 2**26  # of the requests that are dealt from it, since every run deals its own
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -27,21 +30,26 @@ def make_requests(
     seed: int,
     by_row: bool = False,
 ) -> tuple[list[Request], str]:
-    """The requests, and a description of them."""
+    """The requests, and a description of them. With `by_row` they are dealt from a pool of rows
+    that is the same for any batch size."""
     _check_shapes(load.shape, signature)
     if (load.batch_size or 1) > 1 and not signature.batched:
         raise BadInput(
             f"The model does not take rows, so a request cannot hold {load.batch_size}.",
             "Leave out --batch-size, and give variable dimensions with --shape.",
         )
+    by_row &= signature.batched
     if load.input_data in (None, "random", "zero"):
         zero = load.input_data == "zero"
-        requests = generate(signature, load.shape, load.batch_size or 1, zero, seed)
+        each = _POOL_ROWS_EACH if by_row else load.batch_size or 1
+        requests = generate(signature, load.shape, each, zero, seed)
         noun, source = "all-zero request" if zero else "generated request", ""
     else:
         path = Path(load.input_data or "")
-        requests = _from_file(path, load, signature, signature_name or DEFAULT_SIGNATURE)
+        requests = _from_file(path, load, signature, signature_name or DEFAULT_SIGNATURE, by_row)
         noun, source = "request", f" from {path.name}"
+    if by_row:
+        requests = _dealt(requests, load.batch_size or 1, _POOL_BYTES)
     least, most = min(each.rows for each in requests), max(each.rows for each in requests)
     if signature.max_rows and most > signature.max_rows:
         raise BadInput(
@@ -66,22 +74,26 @@ def _check_shapes(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -
 
 
 def _from_file(
-    path: Path, load: LoadSpec, signature: Signature, signature_name: str
+    path: Path, load: LoadSpec, signature: Signature, signature_name: str, pool: bool
 ) -> list[Request]:
     from autotune.load.inputs.files import read_requests  # it brings TensorFlow's messages
 
     found, only_rows = read_requests(path, signature, signature_name, load.shape)
     rows = (load.batch_size or (1 if only_rows else None)) if signature.batched else None
-    requests = list(islice(found, MOST_REQUESTS * (rows or 1)))
+    requests = list(islice(found, MOST_REQUESTS * (_POOL_ROWS_EACH if pool else rows or 1)))
     if not requests:
         raise BadInput(
             f"{path} holds no request for the signature {signature_name}.",
             "Choose their signature, or give other requests with --input-data.",
         )
-    return _dealt(requests, rows) if rows else requests
+    return _dealt(requests, rows) if rows and not pool else requests
 
 
-def _dealt(requests: list[Request], rows: int) -> list[Request]:
+def _row_bytes(inputs: Tensors) -> int:
+    return sum(array[:1].nbytes for array in inputs.values())
+
+
+def _dealt(requests: list[Request], rows: int, enough_bytes: int = MOST_BYTES) -> list[Request]:
     """The same rows, so many a request. Rows of unlike shapes cannot share one."""
     groups = defaultdict(list)
     for request in requests:
@@ -100,19 +112,23 @@ def _dealt(requests: list[Request], rows: int) -> list[Request]:
         (_stacked([each.inputs for each in group]), _stacked([each.answers for each in group]))
         for group in groups.values()
     ]
-    dealt: list[Request] = []
-    spent = 0
-    for _, number, first in plan:
-        inputs, answers = tables[number]
-        spent += rows * sum(array[:1].nbytes for array in inputs.values())
-        if spent > MOST_BYTES:
-            break
-        picks = np.arange(first, first + rows) % sizes[number]
-        dealt.append(Request(_picked(inputs, picks), rows, _picked(answers, picks)))
-    if not dealt:
+    costs = [rows * _row_bytes(inputs) for inputs, _ in tables]
+    if max(costs) > MOST_BYTES:
         raise BadInput(
             f"One request would take over {format_size(MOST_BYTES)}.", "Lower --batch-size."
         )
+    # However many are left out, one of the longest rows stays: they decide the memory.
+    longest, spent = costs.index(max(costs)), 0
+    dealt: list[Request] = []
+    for _, number, first in plan:
+        spent += costs[number]
+        if spent > enough_bytes and (number, first) != (longest, 0):
+            continue
+        inputs, answers = tables[number]
+        picks = np.arange(first, first + rows) % sizes[number]
+        # Numbered across the groups in turn, so that the lowest numbers cover every shape.
+        row_ids = tuple((picks * len(sizes) + number).tolist())
+        dealt.append(Request(_picked(inputs, picks), rows, _picked(answers, picks), row_ids))
     return dealt
 
 

@@ -1,0 +1,62 @@
+"""Each mix of GPU and CPU instances that a study tried, with its best throughput and that p99."""
+
+import re
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+
+from autotune.knobs import Settings
+from autotune.report.terminal import say, table
+from autotune.report.wording import metric_cells, shown
+from autotune.study.runs import TRIAL_ROLES, Run
+from autotune.study.stored import StoredStudy
+
+
+def _mixes(study: StoredStudy) -> list[tuple[Settings, Run]]:
+    """Best first. Empty unless the study had instances of both kinds to choose among."""
+    space, sign = study.plan.space, study.plan.objective.sign
+    found = (re.fullmatch(r"(?:.*\.)?(cpu|gpu)\d*_instances", knob.name) for knob in space.knobs)
+    kinds = {match[0]: match[1] for match in found if match}
+    if len(set(kinds.values())) < 2:
+        return []
+    # The search's readings only, so that no mix gains by having been measured more often.
+    runs = [run for run in study.runs if run.role in TRIAL_ROLES and run.finished]
+    runs.sort(key=lambda run: (run.state == "infeasible", -run.merit(sign) if run.score else 0))
+    best: dict[tuple[object, ...], tuple[Settings, Run]] = {}
+    for run in runs:
+        mix = {name: run.settings[name] for name in kinds if name in run.settings}
+        if any(mix.values()):
+            best.setdefault(tuple(mix.items()), (mix, run))
+    return list(best.values())
+
+
+def mixes_json(study: StoredStudy) -> list[dict[str, Any]] | None:
+    return [
+        {
+            "instances": mix,
+            "trial": run.number,
+            "state": run.state,
+            "reason": run.reason,
+            "metrics": run.metrics and asdict(run.metrics),
+        }
+        for mix, run in _mixes(study)
+    ] or None
+
+
+def show_mixes(console: Console, study: StoredStudy) -> None:
+    if len(mixes := _mixes(study)) < 2:
+        return
+    names, figures = list(mixes[0][0]), ("Inferences/s", "p99 ms")
+    rows = [
+        [
+            *(shown(mix.get(name)) for name in names),
+            *map(metric_cells(run.metrics).__getitem__, figures),
+            str(run.number) + ("" if run.ok else f" ({run.state.replace('_', ' ')})"),
+        ]
+        for mix, run in mixes
+    ]
+    console.print()
+    say(console, "The best trial of each mix of instances (one reading each)", "bold")
+    heads = [f">{head.removesuffix('_instances')}" for head in (*names, *figures)]
+    console.print(table([*heads, "Trial"], rows))
