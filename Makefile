@@ -3,8 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo triton test lint test-kernels soak release-check
-.PHONY: bench bench-search bench-load bench-demos
+.PHONY: install demo triton test test-engines lint test-kernels soak release-check
+.PHONY: bench bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
 
 install: $(INSTALLED)
 
@@ -26,6 +26,10 @@ test: $(INSTALLED) triton
 	$(BIN)/python -m compileall -q autotune
 	$(BIN)/pytest -n 3 --dist worksteal
 
+# Studies on real Triton, ONNX Runtime and CTranslate2, which keep a core busy each.
+test-engines: $(INSTALLED) triton
+	$(BIN)/pytest -m engines -n 2 --dist worksteal
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -43,7 +47,7 @@ release-check: $(INSTALLED)
 	$(BIN)/pytest -m release -s
 
 # These need a quiet machine.
-bench: bench-search bench-load bench-demos
+bench: bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
 
 bench-search: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.search
@@ -54,3 +58,13 @@ bench-load: $(INSTALLED)
 
 bench-demos: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.demos
+
+bench-model-analyzer: $(INSTALLED)
+	$(BIN)/python -m tests.triton_wheel perf_analyzer
+	$(BIN)/python -m tests.benchmarks.model_analyzer
+
+bench-bulk: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.bulk
+
+bench-runtimes: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.runtimes
