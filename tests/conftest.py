@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests import triton_wheel
 from tests.support import make_host_root
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -29,4 +30,5 @@ def run_folder(tmp_path_factory):
 @pytest.fixture
 def demo_cache(run_folder, monkeypatch):
     """For tests that use a demo model, so that it is built once."""
+    triton_wheel.share_with(run_folder / "cache")
     monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(run_folder / "cache"))
