@@ -12,6 +12,7 @@ class Symbol(Enum):
     PORT = "port"
     SOCKET = "socket"  # the path of a Unix socket
     FILES = "files"  # the folder that holds Launch.files and Launch.links
+    SHM = "shm"  # a trial's own prefix for names in /dev/shm, which are removed after it
     PIPE = "pipe"  # an address only: a worker that takes its load on stdin, and answers on stdout
     INPUT = "input"  # the file with this process's lines, for a command that runs to completion
     OUTPUT = "output"  # and the file that it writes
@@ -44,6 +45,7 @@ class Process:
     preload: tuple[str, ...] = ()  # libraries added to LD_PRELOAD
     user: str | None = None
     directory: str | None = None  # its working directory
+    kill_at_once: bool = False  # a trial ends it with SIGKILL, since it is slow to obey SIGTERM
 
 
 @dataclass(frozen=True)

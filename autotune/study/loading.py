@@ -56,6 +56,7 @@ class Loading:
         for index, first_and_last in result.replies.items():
             self.replies.setdefault(index, []).extend(first_and_last)
         warnings = (*result.measurement.warnings, *disturbance_warnings(disturbance))
+        warnings += tuple(filter(None, [self.server.gpu_caveat]))
         metrics = replace(
             result.measurement, server=usage, disturbance=disturbance, warnings=warnings
         )
