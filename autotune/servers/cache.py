@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -27,10 +28,14 @@ def cached(inner: Path, what: str) -> Path:
 
 
 def _open_to_others(folder: Path) -> bool:
+    python = Path(sys.base_prefix).resolve()
+
     # Thousands of files may be in it, so only the doubtful ones get the check of their whole path.
     def doubtful(path: str) -> bool:
         status = os.lstat(path)
-        return bool(status.st_uid or status.st_mode & 0o022)
+        # A link to the Python that we are already running adds no risk, whoever owns that.
+        ours = os.path.islink(path) and Path(path).resolve().is_relative_to(python)
+        return bool(status.st_uid or (status.st_mode & 0o022 and not ours))
 
     inside = (
         os.path.join(top, name) for top, dirs, files in os.walk(folder) for name in dirs + files

@@ -18,6 +18,7 @@ Tensors = dict[str, Any]
 
 DEFAULT_BATCH_LIMIT = 4
 SHRINKAGE = "memory.enable_memory_arena_shrinkage"
+_TRUE = ("1", "true", "on")
 _TYPES = {"float": "FP32", "float16": "FP16", "double": "FP64"}
 
 
@@ -35,11 +36,8 @@ def _open(folder: Path, config: Config) -> Any:
     options.inter_op_num_threads = int(given.get("inter_op_thread_count", 0)) or cpus
     if given.get("execution_mode") == "1":
         options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
-    options.enable_cpu_mem_arena = given.get("enable_mem_arena") != "0"
-    options.enable_mem_pattern = given.get("enable_mem_pattern") != "0"
-    for key, value in given.items():
-        if key.startswith("session."):
-            options.add_session_config_entry(key, value)
+    options.enable_cpu_mem_arena = given.get("enable_mem_arena", "1").lower() in _TRUE
+    options.enable_mem_pattern = given.get("enable_mem_pattern", "1").lower() in _TRUE
     levels = {-1: "ENABLE_BASIC", 1: "ENABLE_EXTENDED", 2: "DISABLE_ALL"}
     level = levels.get(config.get("optimization", {}).get("graph", {}).get("level"), "ENABLE_ALL")
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
@@ -57,22 +55,20 @@ def _complete(config: Config, session: Any) -> None:
         for tensors in sides.values()
         for tensor in tensors
     }
-    # A tensor that the config gives in full says that there is no dimension for rows.
-    given = [each for side in sides for each in config[side] if each.get("dims")]
-    whole = any(len(each["dims"]) == len(shapes.get(each["name"], ())) for each in given)
-    if not whole and all(shape[:1] == [-1] for shape in shapes.values()):
+    if all(shape[:1] == [-1] for shape in shapes.values()):
         config["max_batch_size"] = config["max_batch_size"] or DEFAULT_BATCH_LIMIT
     if config["max_batch_size"] > 1 and "sequence_batching" not in config:
         config.setdefault("dynamic_batching", {})
+    batched = config["max_batch_size"] > 0
     for side, tensors in sides.items():
         if config[side]:
             continue
         for tensor in tensors:
             kind = tensor.type.removeprefix("tensor(").removesuffix(")")
-            dims = shapes[tensor.name][config["max_batch_size"] > 0 :]
+            dims = shapes[tensor.name][batched:]
             entry = {"name": tensor.name, "data_type": f"TYPE_{_TYPES.get(kind, kind.upper())}"}
-            scalar = {"dims": [1], "reshape": {"shape": []}}
-            config[side].append(entry | ({"dims": dims} if dims else scalar))
+            reshape: Config = {"reshape": {"shape": []}} if batched and not dims else {}
+            config[side].append(entry | {"dims": dims or [1]} | reshape)
 
 
 class TritonPythonModel:

@@ -1,7 +1,9 @@
 """What the two forms of the KServe v2 protocol share: metadata, tensors and Triton's statistics."""
 
 import math
+import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from autotune.load.tensors import (
     NUMPY_TYPES,
     Array,
     Signature,
+    Tensors,
     TensorSpec,
     format_shape,
     from_bfloat16,
@@ -19,6 +22,26 @@ from autotune.load.tensors import (
 )
 
 STAGES = ("queue", "compute_input", "compute_infer", "compute_output")
+
+
+@dataclass(frozen=True)
+class Sequences(Signature):
+    """Of a model behind Triton's sequence batcher."""
+
+    text_ids: bool = False
+
+
+def sequence_of(inputs: Tensors, signature: Signature) -> dict[str, Any]:
+    """The parameters that make a request a whole sequence, for a model that needs one.
+
+    Triton forgets an id as it queues the request that ends it, so one payload may be in flight
+    many times over.
+    """
+    if not isinstance(signature, Sequences):
+        return {}
+    number = zlib.crc32(repr(inputs).encode()) // 4 + 1  # it must fit an INT32, and not be 0
+    sequence_id = str(number) if signature.text_ids else number
+    return {"sequence_id": sequence_id, "sequence_start": True, "sequence_end": True}
 
 
 def signature_from(metadata: Mapping[str, Any], config: Mapping[str, Any] | None) -> Signature:
@@ -43,7 +66,8 @@ def signature_from(metadata: Mapping[str, Any], config: Mapping[str, Any] | None
         kind = "streams its replies" if decoupled else "takes sequences of requests"
         raise BadInput(
             f"The model {metadata['name']} {kind}, which is not supported.",
-            "Use a stateless model that gives one reply to each request.",
+            "Use a stateless model that gives one reply to each request."
+            + " `autotune study --server triton` takes a sequence model." * (not decoupled),
         )
     max_rows = int(config.get("max_batch_size", 0))
     return Signature(inputs, outputs, max_rows > 0, max_rows or None)

@@ -14,6 +14,7 @@ from autotune.load.protocols.protocol import NotReady, TensorProtocol
 from autotune.load.tensors import TYPE_NAMES, Signature, Tensors
 
 _SERVICE = "/inference.GRPCInferenceService"
+_PARAMETERS = {bool: "bool_param", int: "int64_param", str: "string_param"}
 
 
 class KserveGrpc(TensorProtocol):
@@ -46,6 +47,8 @@ class KserveGrpc(TensorProtocol):
             strings = array.dtype == object and array.size
             raw = serialize_byte_tensor(array).item() if strings else array.tobytes()
             request.raw_input_contents.append(raw)
+        for name, value in kserve.sequence_of(inputs, signature).items():
+            setattr(request.parameters[name], _PARAMETERS[type(value)], value)
         return Payload(request.SerializeToString())
 
     def decode(self, reply: bytes) -> Tensors:

@@ -42,7 +42,8 @@ class KserveHttp(TensorProtocol):
                 raise ValueError(
                     f"input {name} is not text, and the server takes only JSON"
                 ) from None
-        body, head_bytes = InferenceServerClient.generate_request_body(tensors)
+        sequence = kserve.sequence_of(inputs, signature)
+        body, head_bytes = InferenceServerClient.generate_request_body(tensors, **sequence)
         if head_bytes is None:
             # Without the parameter that asks for binary outputs.
             return json_payload({"inputs": json.loads(body)["inputs"]})

@@ -94,6 +94,7 @@ class Wheel:
         for number, package in enumerate(PACKAGES, 1):
             say(f"  {number} of {len(PACKAGES)}: {package}")
             pip_install(self.folder / "bin" / "python", [package], lock)
+        (self.folder / ".lock").unlink(missing_ok=True)  # uv's, which anyone may write
         stub = self.home / "python_backend_stubs" / PYTHON / "triton_python_backend_stub"
         shutil.copy(stub, self.home / "backends" / "python")
         (self.folder / "libpython").mkdir(0o755)

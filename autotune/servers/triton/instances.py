@@ -1,0 +1,145 @@
+"""A config's instance groups as a count for each device, and back."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+
+from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
+
+from autotune.servers.server import Share
+
+CPU = -1  # a device, beside the GPUs' numbers
+POLICY = "autotune"
+_TWO_BY_DEFAULT = ("onnxruntime", "tensorflow")  # on the CPU
+_BOTH = ("onnxruntime", "tensorflow", "pytorch")
+
+Group = ModelInstanceGroup
+Counts = dict[int, int]
+
+
+def counts_of(config: ModelConfig, backend: str, gpus: int) -> Counts:
+    """The instances that take requests, on each device that the model may use.
+
+    Empty if the model places itself.
+    """
+    groups = _active(config)
+    if any(group.kind == Group.KIND_MODEL for group in groups):
+        return {}
+    counts: Counts = {}
+    for group in groups:
+        for device in _devices(group, backend, gpus):
+            counts[device] = counts.get(device, 0) + _count(group, device, backend)
+    # Only its own code knows where a model of any other backend can run.
+    on_gpus = backend in _BOTH or counts.keys() - {CPU}
+    allowed = [*(range(gpus) if on_gpus else ()), *([CPU] if backend in _BOTH else ())]
+    return dict.fromkeys(allowed, 0) | counts
+
+
+def names_devices(config: ModelConfig) -> bool:
+    return any(group.gpus for group in config.instance_group)
+
+
+def regroup(config: ModelConfig, backend: str, gpus: int, wanted: Mapping[int, int]) -> None:
+    """Changes the counts, and keeps each group's other fields."""
+    had, groups = counts_of(config, backend, gpus), _active(config)
+    on = [_devices(group, backend, gpus) for group in groups]
+    counts = [{d: _count(g, d, backend) for d in ds} for g, ds in zip(groups, on, strict=True)]
+    for device, count in wanted.items():
+        if count == had.get(device, 0):
+            continue
+        users = [each for each in counts if device in each]
+        if not users:
+            # Another GPU's group has the profiles and rate limits that this one needs.
+            users = [each for each in counts if device != CPU and each and CPU not in each][:1]
+        if not users:
+            groups.append(Group())
+            on.append([])
+            counts.append({})
+            users = counts[-1:]
+        for index, each in enumerate(users):
+            each[device] = (count + len(users) - 1 - index) // len(users)
+    regrouped = []
+    for group, devices, each in zip(groups, on, counts, strict=True):
+        same = each == {device: _count(group, device, backend) for device in devices}
+        regrouped += [group] if same and config.instance_group else _groups(group, each, gpus)
+    _replace(config, regrouped)
+
+
+def bind_each(config: ModelConfig, backend: str, gpus: int) -> int:
+    """Gives each CPU instance a group and a host policy of its own. Returns how many."""
+    groups, bound = [], 0
+    for group in _active(config):
+        if _devices(group, backend, gpus) != [CPU]:
+            groups.append(group)
+            continue
+        for index in range(_count(group, CPU, backend)):
+            one = _named(group, index)
+            one.kind, one.count, one.host_policy = Group.KIND_CPU, 1, f"{POLICY}{bound}"
+            groups.append(one)
+            bound += 1
+    if bound:
+        _replace(config, groups)
+    return bound
+
+
+def policy_flags(instances: int, share: Share) -> list[str]:
+    """Whole cores for each instance, and its own node's memory where the share has several."""
+    cores = share.cores or tuple(frozenset([cpu]) for cpu in range(share.cpus))
+    nodes = {share.node_of.get(cpu) for core in cores for cpu in core}
+    flags = []
+    for index in range(instances):
+        first = index * len(cores) // instances
+        last = max(first + 1, (index + 1) * len(cores) // instances)
+        cpus = sorted(frozenset().union(*cores[first:last]))
+        flag = f"--host-policy={POLICY}{index}"
+        flags.append(f"{flag},cpu-cores={','.join(f'{cpu}-{cpu}' for cpu in cpus)}")
+        node, *others = {share.node_of.get(cpu) for cpu in cpus}
+        if len(nodes) > 1 and node is not None and not others:
+            flags.append(f"{flag},numa-node={node}")
+    return flags
+
+
+def _active(config: ModelConfig) -> list[Group]:
+    return [deepcopy(group) for group in config.instance_group or [Group()] if not group.passive]
+
+
+def _devices(group: Group, backend: str, gpus: int) -> list[int]:
+    listed = list(group.gpus or range(gpus))
+    if group.kind == Group.KIND_GPU or backend == "tensorrt":
+        return listed
+    there = listed and max(listed) < gpus and backend != "openvino"
+    return listed if group.kind == Group.KIND_AUTO and there else [CPU]
+
+
+def _count(group: Group, device: int, backend: str) -> int:
+    return int(group.count) or (2 if device == CPU and backend in _TWO_BY_DEFAULT else 1)
+
+
+def _groups(like: Group, counts: Counts, gpus: int) -> list[Group]:
+    """A group has one count for all of its GPUs, so it may have to become several."""
+    groups = []
+    for index, count in enumerate(sorted(set(counts.values()) - {0})):
+        devices = sorted(device for device, its in counts.items() if its == count)
+        group = _named(like, index)
+        group.count, group.kind = count, Group.KIND_CPU if devices == [CPU] else Group.KIND_GPU
+        named = devices != [CPU] and (like.gpus or len(devices) < gpus)
+        group.gpus[:] = devices if named else []
+        groups.append(group)
+    return groups
+
+
+def _named(like: Group, index: int) -> Group:
+    group = deepcopy(like)
+    if like.name and index:
+        group.name = f"{like.name}_{index}"
+    return group
+
+
+def _replace(config: ModelConfig, active: Sequence[Group]) -> None:
+    passive = [
+        (n, deepcopy(group)) for n, group in enumerate(config.instance_group) if group.passive
+    ]
+    groups = list(active)
+    for place, group in passive:
+        groups.insert(place, group)
+    del config.instance_group[:]
+    config.instance_group.extend(groups)

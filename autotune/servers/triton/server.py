@@ -1,0 +1,266 @@
+"""NVIDIA Triton: the real tritonserver, or the one in NVIDIA's wheel."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.errors import BadInput, Problem
+from autotune.files.study_file import LoadSpec, ServerSpec
+from autotune.host.gpus import visible_gpus
+from autotune.knobs import BATCH_LIMIT, Knob, Settings, Value
+from autotune.launch import Launch, Process, Symbol, Template
+from autotune.load.tensors import Signature
+from autotune.load.traffic import Target
+from autotune.servers import demos
+from autotune.servers.server import (
+    Batches,
+    Cause,
+    Demand,
+    Server,
+    Share,
+    default_concurrency,
+    refuse_keys,
+)
+from autotune.servers.triton import notes
+from autotune.servers.triton.checks.layout import missing_files
+from autotune.servers.triton.config import CONFIG, refuse
+from autotune.servers.triton.demo import demo_model
+from autotune.servers.triton.edit import diff
+from autotune.servers.triton.folder import ModelFolder, find_model
+from autotune.servers.triton.instances import names_devices, policy_flags
+from autotune.servers.triton.knobs import (
+    HOST_POLICY,
+    KNOB_NAMES,
+    model_guesses,
+    model_knobs,
+    parser_for,
+    prefixed,
+)
+from autotune.servers.triton.log import explain
+from autotune.servers.triton.mistakes import check_model
+from autotune.servers.triton.models import (
+    Model,
+    fingerprint,
+    models_of,
+    served_version,
+    signature_of,
+)
+from autotune.servers.triton.program import MODELS, find_program
+from autotune.servers.triton.tuned import Tuned, batches_of, tune
+
+__all__ = ["KNOB_NAMES", "Triton", "parser_for"]
+
+ENDPOINTS = {"kserve-grpc": "grpc", "kserve-http": "http"}
+PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
+
+
+class Triton(Server):
+    defaults_must_start = True
+    port_step = 10
+
+    def __init__(self, spec: ServerSpec, here: bool = True) -> None:
+        _check(spec)
+        self._demo = demo = demos.find_demo("triton", spec.model)
+        self.is_demo = demo is not None
+        self._warnings: list[Problem] = []
+        gpus = visible_gpus(spec.gpus, os.environ | spec.env) if here else []
+        self._missing: list[Problem] = []  # `doctor` can do without the model's files
+        self._rows = None
+        if demo:
+            if spec.model_version not in (None, demos.VERSION):
+                message = f"{demo.model} has no version {spec.model_version}."
+                raise BadInput(message, "Leave it out.")
+            model, version, self.bulk_load = demo.model, demos.VERSION, demo.bulk_load
+            self._models = [demo_model(demo, demo.base())]
+        else:
+            folder = _open_folder(spec)
+            mistakes, self._warnings = check_model(folder, gpus if here else None, None)
+            refuse(mistakes)
+            self._missing = [
+                missing for each in (folder, *folder.members()) for missing in missing_files(each)
+            ]
+            asked = folder.version if spec.model_version is None else spec.model_version
+            model, version = str(folder.path), served_version(folder, asked)
+            self._models, self._rows = models_of(folder, version), folder.client_rows
+        self._asked = asked_for = self._models[0]
+        if spec.model_name not in (None, asked_for.name):
+            raise BadInput(
+                f"Triton serves {model} as {asked_for.name}, not as {spec.model_name}.",
+                "Leave --model-name out.",
+            )
+        self._program = find_program(spec, self._models, self.is_demo, here)
+        self.engine = self._program.engine
+        self._gpus = 0 if self._program.hides_gpus else len(gpus if here else spec.gpus)
+        self.takes_best_gpu = not (
+            self._program.hides_gpus or any(names_devices(each.config) for each in self._models)
+        )
+        protocol = spec.protocol or "kserve-grpc"
+        self.target = Target(protocol, asked_for.name, version)
+        self.default_port = PORTS[ENDPOINTS[protocol]]
+        resolved = {
+            "model": model,
+            "model_name": asked_for.name,
+            "model_version": version,
+            "max_rows": spec.max_rows or self._rows,
+            "protocol": protocol,
+            "embedded": self.engine.embedded,
+            "directory": None,
+        }
+        self.spec = spec.model_copy(update=resolved)
+
+    def prepare(self, say: Callable[[str], None]) -> None:
+        refuse(self._missing)
+        self._program.prepare(say)
+        if self._demo:
+            self._demo.build(self._asked.path, say)
+
+    def default_load(self) -> LoadSpec:
+        if self._demo:
+            return self._demo.load
+        return LoadSpec(concurrency=default_concurrency(), batch_size=self._rows)
+
+    def signature(self) -> Signature | None:
+        return signature_of(self._models)
+
+    def fingerprint(self) -> str:
+        return self._asked.path.name if self._demo else fingerprint(self._models)
+
+    def knobs(self, cpus: int, demand: Demand, visible_cpus: int = 0) -> list[Knob]:
+        return [
+            prefixed(knob, self._prefix(model))
+            for model in self._tuned()
+            for knob in self._knobs_of(model, cpus, demand)
+        ]
+
+    def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
+        guesses: dict[int, Settings] = {}
+        for model in self._tuned():
+            own = model_guesses(self._knobs_of(model, cpus, demand), cpus, demand)
+            for index, guess in enumerate(own):
+                named = {self._prefix(model) + name: value for name, value in guess.items()}
+                guesses.setdefault(index, {}).update(named)
+        return list({str(guess): guess for guess in guesses.values() if guess}.values())
+
+    def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
+        configs = self._configs(settings, share)
+        files = {
+            f"{MODELS}/{name}/{CONFIG}": each.text
+            for name, each in configs.items()
+            if each.text is not None
+        }
+        links = {
+            f"{MODELS}/{model.name}/{entry}": str(model.path / entry)
+            for model in self._models
+            for entry in model.entries
+        }
+        flags: list[Template] = [
+            ("--model-repository=", Symbol.FILES, f"/{MODELS}"),
+            *self._endpoints(share),
+            *policy_flags(max(each.bound for each in configs.values()), share),
+        ]
+        process = Process(
+            argv=(*self._program.argv(), *flags),
+            # Python would write its bytecode through the links, into the user's repository.
+            env={"PYTHONDONTWRITEBYTECODE": "1", **self._program.env(self.spec.env)},
+            gpus=() if self._program.hides_gpus else None,
+            directory="/",
+        )
+        return Launch((process,), files, links | self._program.links())
+
+    def batches(self, settings: Mapping[str, Value]) -> Batches:
+        each = [batches_of(m, self._own(m, settings), self._gpus) for m in self._tuned()]
+        rows = max((batches.rows or 0 for batches in each), default=0)
+        return Batches(rows or None, max((batches.at_once for batches in each), default=1))
+
+    def companions(self, settings: Mapping[str, Value], share: Share) -> dict[str, str]:
+        configs = self._configs(settings, share)
+        changes = "".join(
+            diff(model.text or "", configs[model.name].text or "", f"{model.name}/{CONFIG}")
+            for model in self._models
+        )
+        text = configs[self._asked.name].text if self._asked.tuned else None
+        return ({} if text is None else {CONFIG: text}) | {"config.diff": changes}
+
+    def caveats(self, settings: Mapping[str, Value]) -> list[str]:
+        return [
+            caveat
+            for model in self._tuned()
+            for caveat in notes.caveats(model, self._own(model, settings), model is self._asked)
+        ]
+
+    def problems(self) -> list[Problem]:
+        own = [each for model in self._models for each in notes.problems(model)]
+        return [*self._warnings, *own]
+
+    def explain(self, log: str) -> Cause | None:
+        return explain(log)
+
+    def _tuned(self) -> list[Model]:
+        return [model for model in self._models if model.tuned]
+
+    def _prefix(self, model: Model) -> str:
+        return "" if model is self._asked else f"{model.name}."
+
+    def _own(self, model: Model, settings: Mapping[str, Value]) -> Settings:
+        owner = self._prefix(model).removesuffix(".")
+        split = ((*name.rpartition(".")[::2], value) for name, value in settings.items())
+        return {own: value for whose, own, value in split if whose == owner and model.tuned}
+
+    def _knobs_of(self, model: Model, cpus: int, demand: Demand) -> list[Knob]:
+        rows, limit = (
+            max(demand.rows, self.spec.max_rows or 1),
+            self._asked.completed.max_batch_size,
+        )
+        if 0 < limit < rows:
+            raise BadInput(
+                f"Requests of {rows} rows must be served, and {self._asked.name} takes {limit}.",
+                f"Lower --batch-size or --max-rows, or raise {BATCH_LIMIT} in its {CONFIG}.",
+            )
+        if model is not self._asked:
+            # No member's limit may be below its ensemble's. Without one, any rows may reach it.
+            calling = [
+                each.config.max_batch_size or model.completed.max_batch_size
+                for each in self._models
+                if any(s.model_name == model.name for s in each.config.ensemble_scheduling.step)
+            ]
+            rows = max([1, *calling])
+        demand = replace(demand, rows=rows, usual_rows=demand.usual_rows or demand.rows)
+        knobs = model_knobs(model, cpus, self._gpus, demand)
+        # Each member would bind its instances to the same cores as the others.
+        return [knob for knob in knobs if model is self._asked or knob.name != HOST_POLICY]
+
+    def _configs(self, settings: Mapping[str, Value], share: Share) -> dict[str, Tuned]:
+        return {
+            model.name: tune(model, self._own(model, settings), self._gpus, share.cpus)
+            for model in self._models
+        }
+
+    def _endpoints(self, share: Share) -> list[Template]:
+        loaded = ENDPOINTS[self.target.protocol]
+        flags: list[Template] = [(f"--{loaded}-port=", Symbol.PORT)]
+        others = [name for name in PORTS if name != loaded]
+        if share.private:
+            off = (f"--allow-{name}=false" for name in others)
+            return [*flags, f"--{loaded}-address=127.0.0.1", *off]
+        step = share.replica * self.port_step
+        return [*flags, *(f"--{name}-port={PORTS[name] + step}" for name in others)]
+
+
+def _check(spec: ServerSpec) -> None:
+    refuse_keys(spec, "command", "path", "signature")
+    if spec.protocol not in (None, *ENDPOINTS):
+        raise BadInput(
+            f"A triton study speaks {' or '.join(ENDPOINTS)}, not {spec.protocol}.",
+            "Choose one of those, or leave server.protocol out.",
+        )
+    if spec.model and "://" in spec.model:
+        raise BadInput(f"The model {spec.model} is not on this host.", "Give a local copy.")
+    if spec.embedded and spec.binary:
+        raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
+
+
+def _open_folder(spec: ServerSpec) -> ModelFolder:
+    path = Path(spec.model or "")
+    in_repository = spec.model_name and os.path.isdir(path / spec.model_name)
+    return find_model(path / (spec.model_name or "") if in_repository else path)
