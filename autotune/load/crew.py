@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, NoReturn, cast
+from typing import IO, NoReturn, Protocol, cast
 
 from autotune.errors import RunFailed
 from autotune.load.client import messages
@@ -18,32 +18,38 @@ _ANSWER_S = 60
 _BOOT = "import sys; sys.path = sys.argv[1:]; from autotune.load.client.worker import main; main()"
 
 
+class Member(Protocol):
+    def tell(self, message: object) -> None: ...
+
+    def hear(self) -> Report: ...
+
+    def close(self) -> None: ...
+
+
 class Crew:
     """Every message to a client gets one report back, so a pipe never holds two."""
 
     def __init__(self, job: Job, cpus: frozenset[int] | None) -> None:
         self._job = job
         self._cpus = cpus
-        self._clients: list[subprocess.Popen[bytes]] = []
+        self._clients: list[Member] = []
 
     def __len__(self) -> int:
         return len(self._clients)
 
     def grow(self, size: int) -> None:
         first = len(self)
-        path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
-        pipe = subprocess.PIPE
         for _ in range(first, size):
-            argv = [sys.executable, "-I", "-S", "-c", _BOOT, *path]
-            self._clients.append(subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe))
-            if self._cpus:
-                os.sched_setaffinity(self._clients[-1].pid, self._cpus)
+            self._clients.append(self._new_member())
         for number in range(first, size):
             payload = number * len(self._job.payloads) // size - 1
             job = self._job._replace(seed=f"{self._job.seed}/{number}", first_payload=payload)
-            self._tell(self._clients[number], job)
+            self._clients[number].tell(job)
         for client in self._clients[first:]:
-            self._hear(client)
+            client.hear()
+
+    def _new_member(self) -> Member:
+        return _Client(self._cpus)
 
     def set_pace(self, whole: Pace) -> list[Report]:
         routes, first = 1 + len(self._job.other_routes), 0
@@ -54,30 +60,35 @@ class Crew:
             kept = tuple(sum(slot % routes == route for slot in dealt) for route in range(routes))
             first += slots
             rate, phase = (whole.rate / len(self), number / whole.rate) if whole.rate else (None, 0)
-            self._tell(client, Pace(slots, rate, whole.until, phase, kept))
-        return [self._hear(client) for client in self._clients]
+            client.tell(Pace(slots, rate, whole.until, phase, kept))
+        return [client.hear() for client in self._clients]
 
     def ask(self, last: bool = False) -> list[Report]:
         for client in self._clients:
-            self._tell(client, Ask(last))
-        return [self._hear(client) for client in self._clients]
+            client.tell(Ask(last))
+        return [client.hear() for client in self._clients]
 
     def close(self) -> None:
         for client in self._clients:
-            client.kill()
-        for client in self._clients:
-            with suppress(BrokenPipeError), client:
-                pass
-            client.wait()
+            client.close()
 
-    def _tell(self, client: subprocess.Popen[bytes], message: object) -> None:
+
+class _Client:
+    def __init__(self, cpus: frozenset[int] | None) -> None:
+        path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+        argv, pipe = [sys.executable, "-I", "-S", "-c", _BOOT, *path], subprocess.PIPE
+        self._process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe)
+        if cpus:
+            os.sched_setaffinity(self._process.pid, cpus)
+
+    def tell(self, message: object) -> None:
         try:
-            messages.send(cast(IO[bytes], client.stdin), message)
+            messages.send(cast(IO[bytes], self._process.stdin), message)
         except BrokenPipeError:
-            _died(client)
+            _died(self._process)
 
-    def _hear(self, client: subprocess.Popen[bytes]) -> Report:
-        pipe = cast(IO[bytes], client.stdout)
+    def hear(self) -> Report:
+        pipe = cast(IO[bytes], self._process.stdout)
         poller = select.poll()
         poller.register(pipe, select.POLLIN)
         if not poller.poll(_ANSWER_S * 1000):
@@ -88,7 +99,13 @@ class Crew:
         try:
             return cast(Report, pickle.load(pipe))
         except (EOFError, pickle.UnpicklingError):
-            _died(client)
+            _died(self._process)
+
+    def close(self) -> None:
+        self._process.kill()
+        with suppress(BrokenPipeError), self._process:
+            pass
+        self._process.wait()
 
 
 def _died(client: subprocess.Popen[bytes]) -> NoReturn:

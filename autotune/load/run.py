@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from autotune.files.study_file import LoadSpec
-from autotune.load.client.messages import MOST_LATE_S, UNSENT, Job, Pace
+from autotune.load import workers
+from autotune.load.client.messages import MOST_LATE_S, NO_ROUTE, UNSENT, Job, Pace
 from autotune.load.crew import Crew
 from autotune.load.histogram import Histogram
 from autotune.load.recorder import Lost, Recorder
@@ -22,6 +24,7 @@ from autotune.units import format_duration
 TIMEOUT_S = 20.0
 MOST_EXTRA_S = 60.0  # past the duration, for `min_requests`
 _LEAST_REQUESTS = 30  # in a window, and in a warm-up of our choosing
+_LEAST_CALLS = 2
 _MOST_WARMUP_S = 30.0
 _GIVE_UP_EVERY_S = 0.25
 _DRAIN_S = 5.0
@@ -49,7 +52,7 @@ def most_in_flight(load: LoadSpec) -> int:
 
 def run_load(
     traffic: Traffic,
-    address: str | Sequence[str],
+    address: str | Sequence[str] | Sequence[workers.Pipes],
     load: LoadSpec,
     *,
     cpus: frozenset[int] | None = None,
@@ -61,11 +64,18 @@ def run_load(
     timeout: float = TIMEOUT_S,
     processes: int | None = None,
 ) -> LoadResult:
-    """`counters` are cumulative. Without `processes`, clients are added while they are busy."""
-    route, *other_routes = map(traffic.route, [address] if isinstance(address, str) else address)
+    """`counters` are cumulative. Without `processes`, clients are added while they are busy.
+
+    Given the pipes of a runtime's workers, it starts no client: they make the calls themselves.
+    """
+    ends = [address] if isinstance(address, str) else address
+    direct = not isinstance(ends[0], str)
+    routes = [traffic.route(end) for end in ends if isinstance(end, str)] or [NO_ROUTE]
+    if direct:
+        timeout, processes = max(timeout, workers.LONGEST_CALL_S), len(ends)
     job = Job(
-        route=route,
-        other_routes=tuple(other_routes),
+        route=routes[0],
+        other_routes=tuple(routes[1:]),
         payloads=traffic.payloads,
         first_payload=0,
         seed=str(seed),
@@ -73,11 +83,13 @@ def run_load(
         timeout=timeout,
         by_content=traffic.knows_answers,
     )
-    with closing(Crew(job, cpus)) as crew:
-        crew.grow(min(processes or 1, most_in_flight(load)))
+    crew = workers.WorkerCrew(job, cast(list[workers.Pipes], ends)) if direct else Crew(job, cpus)
+    with closing(crew):
+        crew.grow(len(ends) if direct else min(processes or 1, most_in_flight(load)))
         most_clients = processes or len(cpus or os.sched_getaffinity(0))
         recorder = Recorder(traffic, crew, most_clients, timeout, counters)
-        run = _Run(recorder, load, steadiness or Steadiness(), timeout, min_requests, give_up)
+        rule = steadiness or Steadiness()
+        run = _Run(recorder, load, rule, timeout, min_requests, give_up, direct)
         window = run.drive()
         warnings = [*run.warnings, *warnings_for(window, load, recorder.quickest, len(crew))]
     measurement = summarise(window, load, run.smooth, recorder.words, warnings)
@@ -99,6 +111,7 @@ class _Run:
     timeout: float
     min_requests: int
     give_up: Callable[[Measurement], bool] | None
+    direct: bool
     gave_up: bool = False
     smooth: bool = False
     warnings: list[str] = field(default_factory=list)
@@ -108,8 +121,15 @@ class _Run:
     def _closed_loop(self) -> bool:
         return not self.load.request_rate
 
+    @property
+    def _least_requests(self) -> int:
+        """A runtime's call may be a batch that takes seconds, and no server shuffles them."""
+        return _LEAST_CALLS if self.direct and self._closed_loop else _LEAST_REQUESTS
+
     def drive(self) -> Window:
         recorder = self.recorder
+        # A worker's call never queues, so its whole life is work, from the very first one.
+        self.smooth = self.direct and self._closed_loop
         self.measured = [recorder.cut()]
         recorder.set_pace(Pace(most_in_flight(self.load), self.load.request_rate))
         with suppress(Lost):
@@ -129,7 +149,7 @@ class _Run:
         recorder, window = self.recorder, self.recorder.windows[0]
         least = most_in_flight(self.load) if self._closed_loop else 0
         if self.load.warmup is None:
-            least = max(least, _LEAST_REQUESTS)
+            least = max(least, self._least_requests)
         recorder.wait(self.load.warmup or self.steadiness.window_s)
         recorder.wait(_MOST_WARMUP_S, lambda: window.ended >= least)
         self.smooth = self._closed_loop
@@ -166,7 +186,7 @@ class _Run:
     def _settle(self, rule: Steadiness, measuring: bool) -> bool:
         """Cuts windows until those whose requests have all ended are steady."""
         recorder = self.recorder
-        least = max(_LEAST_REQUESTS, 2 * (self.load.concurrency or 0))
+        least = max(self._least_requests, 2 * (self.load.concurrency or 0))
         # Slow requests stretch the windows, but not the whole run without bound.
         deadline = time.monotonic() + 3 * rule.window_s * rule.most_windows
         window = recorder.cut()
@@ -209,6 +229,8 @@ class _Run:
         start, patience = time.monotonic(), self.timeout + 1
         if rate:
             patience = min(patience, MOST_LATE_S + _DRAIN_S + 3 * recorder.quickest)
+        if self.direct:  # silence is no sign of a hang while one long call is under way
+            recorder.wait(self.timeout + 1, lambda: recorder.idle or recorder.heard >= start)
         if not recorder.wait(patience, lambda: recorder.idle):
             if recorder.heard < start:
                 recorder.hung()

@@ -13,11 +13,12 @@ from autotune.errors import BadInput
 from autotune.files.study_file import LoadSpec
 from autotune.load.client import messages
 from autotune.load.client.codec import Call
-from autotune.load.client.messages import Payload, Route
+from autotune.load.client.messages import Payload, Route, Try
 from autotune.load.client.pool import Pool
 from autotune.load.inputs.bodies import read_bodies
 from autotune.load.inputs.requests import make_requests
 from autotune.load.protocols import control
+from autotune.load.protocols.direct import Direct, Sentences
 from autotune.load.protocols.protocol import (
     UNNAMED,
     NotReady,
@@ -26,7 +27,9 @@ from autotune.load.protocols.protocol import (
     TensorProtocol,
     plain_words,
 )
+from autotune.load.sentences import sentence_requests
 from autotune.load.tensors import Array, Signature, Tensors
+from autotune.load.workers import Pipes, call_once
 
 __all__ = ["NotReady", "Refused", "Target", "Traffic", "fetch_signature", "prepare", "probe"]
 
@@ -37,6 +40,8 @@ _PROTOCOLS = {
     "kserve-http": ("kserve_http", "KserveHttp"),
     "kserve-grpc": ("kserve_grpc", "KserveGrpc"),
     "http": ("plain", "PlainHttp"),
+    "direct": ("direct", "Direct"),
+    "sentences": ("direct", "Sentences"),
 }
 _PASSING = ("UNAVAILABLE", "HTTP 503", "HTTP 502", messages.CLOSED)
 
@@ -131,7 +136,7 @@ def prepare(
 ) -> Traffic:
     """With `by_row`, any batch size gets its rows from the same pool."""
     protocol = _open(target)
-    if not isinstance(protocol, TensorProtocol):
+    if not isinstance(protocol, TensorProtocol | Direct):
         if load.input_data in (None, "zero", "random") or load.shape:
             raise BadInput(
                 "Plain http has no signature to make or shape requests from.",
@@ -140,7 +145,10 @@ def prepare(
         bodies, description = read_bodies(Path(load.input_data or ""))
         return Traffic(protocol, None, bodies, [load.batch_size or 1] * len(bodies), description)
     assert signature, "a tensor protocol needs the model's signature"
-    requests, description = make_requests(load, signature, target.signature, seed, by_row)
+    if isinstance(protocol, Sentences):
+        requests, description = sentence_requests(load, Path(target.path or ""), seed)
+    else:
+        requests, description = make_requests(load, signature, target.signature, seed, by_row)
     try:
         payloads = [protocol.encode(request.inputs, signature) for request in requests]
     except ValueError as error:
@@ -190,8 +198,19 @@ def refusal(traffic: Traffic, fault: Fault) -> Refused:
     return Refused(f"The server failed a first request ({traffic.description}): {said}.", remedy)
 
 
-def probe(traffic: Traffic, address: str, timeout: float) -> None:
-    """One real, checked request."""
+def _probe_worker(traffic: Traffic, pipes: Pipes, timeout: float) -> None:
+    index = traffic.rows.index(traffic.largest_rows)
+    reply = call_once(pipes, Try(traffic.payloads[index].body, traffic.knows_answers), timeout)
+    if isinstance(reply, str):
+        raise refusal(traffic, (messages.RAISED, plain_words(reply)))
+    if fault := traffic.fault(index, reply):
+        raise refusal(traffic, fault)
+
+
+def probe(traffic: Traffic, address: str | Pipes, timeout: float) -> None:
+    """One real, checked request. A runtime's worker answers it once its model has loaded."""
+    if not isinstance(address, str):
+        return _probe_worker(traffic, address, timeout)
     fault = try_request(traffic, address, timeout)
     # MLServer listens before its model has loaded, and says so with HTTP 400.
     if fault and (fault[0] in _PASSING or "not ready" in fault[1]):

@@ -1,6 +1,6 @@
 """What a connection's protocol offers the pool. A codec does no I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 Call = tuple[float, int, int]  # when it was due, its payload's index, and times turned back
@@ -14,6 +14,19 @@ class Sink(Protocol):
     def reply(self, call: Call, body: bytes) -> None: ...
 
     def fail(self, call: Call, kind: str, words: str) -> None: ...
+
+
+class Transport(Protocol):
+    """Takes calls, and tells a sink how each one ended."""
+
+    @property
+    def lost(self) -> str | None: ...
+
+    def send(self, call: Call, /) -> None: ...
+
+    def oldest(self) -> float: ...
+
+    def cancel(self, before: float) -> Sequence[Call]: ...
 
 
 class Codec(Protocol):

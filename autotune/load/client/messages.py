@@ -13,6 +13,7 @@ MALFORMED = "malformed reply"
 WRONG = "wrong output"
 UNANSWERED = "unanswered"
 UNSENT = "unsent"
+RAISED = "runtime error"
 
 MOST_LATE_S = 3.0  # an open loop gives up on a request that it cannot send by then
 LATE_S = 0.005
@@ -29,6 +30,9 @@ class Route(NamedTuple):
     authority: str
     path: str
     grpc: bool
+
+
+NO_ROUTE = Route(0, None, "", "", False)  # for a worker that calls its runtime itself
 
 
 class Job(NamedTuple):
@@ -52,6 +56,13 @@ class Pace(NamedTuple):
 
 class Ask(NamedTuple):
     last: bool = False
+
+
+class Try(NamedTuple):
+    """Asks a runtime's worker for one call, outside any load."""
+
+    body: bytes
+    whole: bool  # or a sample of wide outputs will do
 
 
 class Failure(NamedTuple):

@@ -6,11 +6,13 @@ import random
 import resource
 import sys
 from array import array
+from collections.abc import Callable
 from time import monotonic, process_time
+from typing import Generic, TypeVar
 from zlib import crc32
 
 from autotune.load.client import messages
-from autotune.load.client.codec import Call
+from autotune.load.client.codec import Call, Sink, Transport
 from autotune.load.client.messages import LATE_S, MOST_LATE_S, Failure, Job, Pace, Report
 from autotune.load.client.pool import Pool
 from autotune.load.client.spread import Spread
@@ -18,15 +20,21 @@ from autotune.load.client.spread import Spread
 _MOST_FORMS = 20_000
 _NOT_ANSWERS = (messages.NO_CONNECTION, messages.CLOSED, messages.UNANSWERED)
 
+T = TypeVar("T", bound=Transport)
 
-class Worker:
-    def __init__(self, job: Job) -> None:
-        self.pool = Spread(job, self) if job.other_routes else Pool(job.route, job.payloads, self)
+
+class Worker(Generic[T]):
+    def __init__(
+        self, job: Job, transport: Callable[[Job, Sink], T], mark: Callable[[bytes], int]
+    ) -> None:
+        """Replies to one payload that have the same `mark` are judged as one."""
+        self.pool = transport(job, self)
+        self.step: Callable[[], float | None] = self._closed_step
         self._timeout = job.timeout
         self._poisson = job.poisson
         self._count = len(job.payloads)
         self._next = job.first_payload
-        self._mark = crc32 if job.by_content else len
+        self._mark = mark
         self._random = random.Random(job.seed)
         self._pace = Pace(0, None)
         self._due = math.inf  # A backlog takes no memory: it is just this time lying in the past.
@@ -70,13 +78,7 @@ class Worker:
         if isinstance(self.pool, Spread):
             self.pool.share_out(pace)
         self._pace = pace
-
-    def run(self) -> None:
-        """Until the tuner has something to say."""
-        step = self._open_step if self._pace.rate else self._closed_step
-        poll = self.pool.poll
-        while not poll(step()):
-            pass
+        self.step = self._open_step if pace.rate else self._closed_step
 
     def _closed_step(self) -> None:
         if not (self._unheard and self._lost()):
@@ -151,17 +153,25 @@ class Worker:
         return report
 
 
+def _connections(job: Job, sink: Sink) -> Pool | Spread:
+    return Spread(job, sink) if job.other_routes else Pool(job.route, job.payloads, sink)
+
+
 def main() -> None:
     """Answers each message with a report, and ends when the tuner's pipe closes."""
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        worker = Worker(pickle.load(sys.stdin.buffer))
+        job = pickle.load(sys.stdin.buffer)
+        worker = Worker(job, _connections, crc32 if job.by_content else len)
+        del job
         worker.pool.watch(sys.stdin.fileno())
         last = False
         while True:
             messages.send(sys.stdout.buffer, worker.report(last))
-            worker.run()
+            poll, step = worker.pool.poll, worker.step
+            while not poll(step()):  # until the tuner has something to say
+                pass
             message = pickle.load(sys.stdin.buffer)
             if isinstance(message, Pace):
                 worker.set_pace(message)

@@ -1,0 +1,93 @@
+"""The pinned, fork-safe start-up. It is copied into every tuned module."""
+
+import contextlib
+import ctypes
+import hashlib
+import multiprocessing
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+# For each worker process: its CPUs, and its memory policy with that policy's nodes.
+WORKERS: list[tuple[list[int] | None, tuple[str, list[int]] | None]] = [(None, None)]
+ENVIRONMENT: dict[str, str] = {}
+
+
+class Worker:
+    """Takes a slot of WORKERS, binds this process to it, and only then loads the runtime."""
+
+    def __init__(self, runtime: str, load: Callable[[], Any]) -> None:
+        self.runtime, self.load = runtime, load
+        self.lock = threading.Lock()
+        self.pid: int | None = None
+        self.error: Exception | None = None
+
+    def start(self, slot: int | None) -> None:
+        # A pool replaces a process whose initializer raises, for ever. So the tasks raise instead.
+        with self.lock:
+            if self.pid != os.getpid():
+                try:
+                    self.refuse_inherited_runtime()
+                    bind(*WORKERS[self.claim(slot)])
+                    os.environ.update(ENVIRONMENT)
+                    self.loaded, self.error = self.load(), None
+                except Exception as error:
+                    self.error = error
+                self.pid = os.getpid()
+
+    def model(self) -> Any:
+        if self.pid != os.getpid():
+            self.start(None)
+        if self.error:
+            raise RuntimeError(f"The worker did not start: {self.error}") from self.error
+        return self.loaded
+
+    def refuse_inherited_runtime(self) -> None:
+        with open("/proc/self/stat", "rb") as stat:
+            forked = int(stat.read().rpartition(b")")[2].split()[6]) & 0x40  # PF_FORKNOEXEC
+        if forked and self.runtime in sys.modules:
+            raise RuntimeError(
+                f"{self.runtime} was imported before this forked process started, and its threads "
+                "do not survive a fork. Leave the import to this module, or use spawn."
+            )
+
+    def claim(self, slot: int | None) -> int:
+        """A slot is held by a socket's name, which the kernel frees however the process ends."""
+        module = hashlib.sha256(os.fsencode(os.path.realpath(__file__))).hexdigest()[:32]
+        self.held = socket.socket(socket.AF_UNIX)
+        for _ in range(40):  # the worker that this one replaces may still be on its way out
+            for number in range(len(WORKERS)) if slot is None else [slot]:
+                with contextlib.suppress(OSError):
+                    self.held.bind(f"\0tuned-{module}-{number}")
+                    return number
+            time.sleep(0.05)
+        raise RuntimeError(f"every slot is taken. Start no more than {len(WORKERS)} processes.")
+
+
+def bind(cpus: list[int] | None, memory: tuple[str, list[int]] | None) -> None:
+    if cpus:
+        for thread in os.listdir("/proc/self/task"):  # numpy may have started some already
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(int(thread), cpus)
+        if os.sched_getaffinity(0) != set(cpus):
+            raise RuntimeError(f"CPUs {cpus} are absent or not ours to use. Tune on this host.")
+    if memory:
+        mode, nodes = {"preferred": 1, "bind": 2, "interleave": 3}[memory[0]], memory[1]
+        mask = sum(1 << node for node in nodes).to_bytes(128, "little")
+        numa = ctypes.CDLL("libnuma.so.1", use_errno=True)
+        if numa.set_mempolicy(mode, mask, ctypes.c_ulong(8 * len(mask))):
+            raise RuntimeError(f"no memory policy can be set: {os.strerror(ctypes.get_errno())}.")
+
+
+def in_every_worker(work: Callable[[int], None]) -> None:
+    spawn = multiprocessing.get_context("spawn")
+    processes = [spawn.Process(target=work, args=(slot,)) for slot in range(len(WORKERS))]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    sys.exit(any(process.exitcode for process in processes))

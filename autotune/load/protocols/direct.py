@@ -1,0 +1,66 @@
+"""No protocol at all: tensors for a worker that calls its runtime directly."""
+
+import math
+import pickle
+from functools import lru_cache
+
+import numpy as np
+
+from autotune.load.client import frames
+from autotune.load.client.messages import Payload
+from autotune.load.protocols.protocol import Protocol
+from autotune.load.tensors import Array, Signature, Tensors
+
+SAMPLED_VALUES = 128  # of each row of a wider output
+SOURCE, TRANSLATION = "source", "translation"  # a translator's input and output
+
+
+class Direct(Protocol):
+    def path(self) -> str:
+        return ""
+
+    def encode(self, inputs: Tensors, signature: Signature) -> Payload:
+        return Payload(pack(inputs))
+
+    def decode(self, reply: bytes) -> Tensors:
+        try:
+            return unpack(reply)
+        except (pickle.UnpicklingError, EOFError, TypeError, AttributeError) as error:
+            raise ValueError(f"it is not a worker's reply ({error})") from None
+
+
+class Sentences(Direct):
+    """Its rows are lines of tokens. The target's path is the model's folder."""
+
+
+def pack(tensors: Tensors) -> bytes:
+    return frames.dumps(
+        {
+            name: (a.dtype.str, a.shape, a.ravel().tolist() if a.dtype == object else a.tobytes())
+            for name, a in tensors.items()
+        }
+    )
+
+
+def unpack(data: bytes) -> Tensors:
+    return {
+        name: (
+            np.array(values, object) if isinstance(values, list) else np.frombuffer(values, dtype)
+        ).reshape(shape)
+        for name, (dtype, shape, values) in frames.loads(data).items()
+    }
+
+
+def sampled(output: Array) -> Array:
+    """The same places of every row, so that a row's sample is the same in any batch."""
+    width = math.prod(output.shape[1:])
+    if width <= SAMPLED_VALUES:
+        return output
+    return output.reshape(len(output), width)[:, _places(width)]
+
+
+@lru_cache(maxsize=1024)
+def _places(width: int) -> Array:
+    # Even steps would keep to a few columns of a matrix. Steps of the golden ratio never repeat.
+    fractions = np.arange(SAMPLED_VALUES) * (math.sqrt(5) - 1) / 2 % 1
+    return np.sort((fractions * width).astype(np.intp))

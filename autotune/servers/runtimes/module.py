@@ -1,0 +1,47 @@
+"""The tuned module: a runtime's template and the start-up, as one file with the settings in it."""
+
+import ast
+from collections.abc import Mapping
+from pathlib import Path
+
+_TEMPLATES = Path(__file__).parents[2] / "engines" / "runtimes"
+
+
+def render(name: str, values: Mapping[str, object]) -> str:
+    """`values` replace the constants of those names, by their repr."""
+    docstring, imports, settings, code = _parts(name, values)
+    _, more_imports, more_settings, startup = _parts("startup.py", values)
+    own = sorted({*imports, *more_imports}, key=lambda line: (line.startswith("from"), line))
+    head = "\n\n".join([docstring, "\n".join(own), settings, more_settings])
+    body, mark, main = code.rpartition("\n\n\nworker = ")
+    return "\n\n\n".join([head, body, startup]) + f"{mark}{main}\n"
+
+
+def _parts(name: str, values: Mapping[str, object]) -> tuple[str, list[str], str, str]:
+    """A template's docstring, imports, settings and code."""
+    lines = (_TEMPLATES / name).read_text().split("\n")
+    docstring, *nodes = ast.parse("\n".join(lines)).body
+    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    code = next(node for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef))
+    for node in nodes[len(imports) : nodes.index(code)]:
+        assert isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+        line = lines[node.lineno - 1]
+        constant = line.split()[0].rstrip(":")
+        after = line[node.value.end_col_offset :]
+        lines[node.lineno - 1] = _assignment(constant, values[constant]) + after
+    return (
+        "\n".join(lines[: docstring.end_lineno]),
+        [line for line in map(ast.unparse, imports) if "autotune" not in line],
+        "\n".join(lines[imports[-1].end_lineno : code.lineno - 1]).strip(),
+        "\n".join(lines[code.lineno - 1 :]).strip(),
+    )
+
+
+def _assignment(name: str, value: object) -> str:
+    if isinstance(value, dict) and value:
+        entries = "".join(f"    {key!r}: {item!r},\n" for key, item in value.items())
+        return f"{name} = {{\n{entries}}}"
+    if isinstance(value, list):
+        entries = "".join(f"    {item!r},\n" for item in value)
+        return f"{name} = [\n{entries}]"
+    return f"{name} = {value!r}"

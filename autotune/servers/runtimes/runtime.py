@@ -1,0 +1,149 @@
+"""What the runtimes share: a model or a demo, and workers that start through the tuned module."""
+
+import hashlib
+import os
+import re
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from autotune.errors import BadInput, Problem
+from autotune.files.study_file import LoadSpec, ServerSpec
+from autotune.host.allocator import ALLOCATOR
+from autotune.knobs import Value
+from autotune.launch import Launch, Process, Symbol
+from autotune.servers import demos
+from autotune.servers.runtimes.module import render
+from autotune.servers.server import Cause, Engine, Server, Share, refuse_keys
+
+MOST_THREADS = 4096
+_NOT_FOR_RUNTIMES = ("command", "path", "protocol", "binary", "embedded", "signature")
+_SAMPLED_BYTES = 2**16
+
+
+class Runtime(Server):
+    in_process = True
+    defaults_must_start = True
+    default_port = 0
+    title: str  # as its makers write it
+
+    def __init__(self, spec: ServerSpec, here: bool, demo_file: str = "") -> None:
+        refuse_keys(spec, *_NOT_FOR_RUNTIMES, "model_version")
+        if spec.model and "://" in spec.model:
+            raise BadInput(f"The model {spec.model} is not on this host.", "Give a local copy.")
+        self._demo = demos.find_demo(spec.kind, spec.model)
+        self.is_demo = self._demo is not None
+        if self._demo:
+            self._base, self.bulk_load = self._demo.base(), self._demo.bulk_load
+            self.model = self._base / str(demos.VERSION) / demo_file
+            model, name = self._demo.model, self._demo.name
+        else:
+            self.model = Path(os.path.abspath(str(spec.model)))
+            if here:
+                self.model = self.locate(self.model)
+            model, name = str(self.model), self.model.name.removesuffix(".onnx") or "default"
+        self._installed = find_spec(spec.kind) is not None
+        if here and not self._installed:
+            raise BadInput(
+                f"{self.title} is not installed beside autotune.",
+                f"In autotune's checkout, run: {sys.executable} -m pip install '.[{spec.kind}]'",
+            )
+        resolved = {"model": model, "model_name": spec.model_name or name, "directory": None}
+        self.spec = spec.model_copy(update=resolved)
+        self.engine = Engine(spec.kind, False, f"{self.title}, called by its workers directly")
+
+    @abstractmethod
+    def locate(self, path: Path) -> Path:
+        """The model that the user means, or BadInput."""
+
+    @abstractmethod
+    def constants(self, settings: Mapping[str, Value], share: Share) -> dict[str, object]:
+        """The settings, as its template names them."""
+
+    @abstractmethod
+    def files(self) -> Iterable[Path]: ...
+
+    def prepare(self, say: Callable[[str], None]) -> None:
+        if self._demo:
+            self._demo.build(self._base, say)
+
+    def default_load(self) -> LoadSpec:
+        return self._demo.load if self._demo else LoadSpec()
+
+    def fingerprint(self) -> str:
+        """Models run to gigabytes, so it reads 64 stretches of each file."""
+        if self._demo:
+            return self._base.name
+        digest = hashlib.sha256()
+        for path in sorted(self.files()):
+            try:
+                with path.open("rb") as file:
+                    size = os.fstat(file.fileno()).st_size
+                    digest.update(os.fsencode(f"{path.name} {size}"))
+                    for start in range(0, size, max(_SAMPLED_BYTES, size // 64)):
+                        digest.update(os.pread(file.fileno(), _SAMPLED_BYTES, start))
+            except OSError as error:
+                raise BadInput(
+                    f"Cannot read {path}: {error.strerror}.", "Check the path."
+                ) from None
+        return digest.hexdigest()[:16]
+
+    def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
+        return self.launch_workers(settings, [share], [Process(())])
+
+    def launch_workers(
+        self, settings: Mapping[str, Value], shares: Sequence[Share], bound: Sequence[Process]
+    ) -> Launch:
+        """A trial gets a process for each worker. An export gets one, which starts them all."""
+        name = f"tuned_{self.spec.kind}.py"
+        gpus = {"CUDA_VISIBLE_DEVICES": ",".join(self.spec.gpus)} if self.spec.gpus else {}
+        values = self.constants(settings, shares[0]) | {
+            "MODEL": str(self.model),
+            "WORKERS": list(map(_place, bound)),
+            "ENVIRONMENT": self.spec.env | gpus,
+        }
+        files, module = {name: render(name, values)}, (Symbol.FILES, f"/{name}")
+        if not shares[0].private:
+            python = sys.executable if self._installed else "python3"
+            return Launch((Process((python, module), address=Symbol.PIPE),), files)
+        worker = (sys.executable, "-m", "autotune.engines.runtimes", module)
+        # Every path is absolute, and `python -m` imports from the working directory first.
+        processes = (
+            replace(place, argv=(*worker, str(slot)), address=Symbol.PIPE, directory="/")
+            for slot, place in enumerate(bound)
+        )
+        return Launch(tuple(processes), files)
+
+    def caveats(self, settings: Mapping[str, Value]) -> list[str]:
+        if (allocator := settings.get(ALLOCATOR, "glibc")) == "glibc":
+            return []
+        return [f"A program that imports the module must itself start with {allocator} preloaded."]
+
+    def problems(self) -> list[Problem]:
+        return []
+
+    def explain(self, log: str) -> Cause | None:
+        found = re.search(r"^The worker did not start: (.*)", log, re.MULTILINE)
+        if not found:
+            return None
+        words = found[1][:400].rstrip(".")
+        if re.search(r"bad_alloc|allocate memory|out of memory|[Rr]esource temporarily", words):
+            return Cause(words, "Free some memory, or use fewer replicas and threads.")
+        remedy = f"Check that this {self.title} can load the model, on this host's devices."
+        if self._demo:
+            remedy = f"Remove {self._base}, and it will be built again."
+        return Cause(words, remedy, fatal=True)
+
+
+def _place(process: Process) -> tuple[list[int] | None, tuple[str, list[int]] | None]:
+    policy = process.memory_policy
+    return sorted(process.cpus or ()) or None, policy and (policy.mode, sorted(policy.nodes))
+
+
+def splits(cpus: int) -> list[int]:
+    """Counts of workers that divide the CPUs: one a CPU, then a few CPUs each, then two halves."""
+    counts = (cpus, *(cpus // each for each in (2, 4) if cpus % each == 0), 2 - cpus % 2)
+    return [count for count in dict.fromkeys(counts) if count > 1]
