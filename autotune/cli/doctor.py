@@ -1,12 +1,13 @@
 """`doctor`."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from autotune.cli.options import HostRoot, Json, StateDir
-from autotune.errors import Problem
+from autotune.errors import BadInput, Problem
 from autotune.knobs import spell
 from autotune.units import format_cpus, format_size
 
@@ -18,18 +19,28 @@ if TYPE_CHECKING:
 
 def doctor(
     server: Annotated[
-        str | None, Option(metavar="KIND", help="Check this kind of server too: tfserving.")
+        str | None,
+        Option(
+            metavar="KIND",
+            help="Check this kind of server too: tfserving, triton, onnxruntime or ctranslate2.",
+        ),
     ] = None,
     model: Annotated[
-        str | None, Option(metavar="PATH", help="Check this model too: a folder, or demo:NAME.")
+        str | None,
+        Option(
+            metavar="PATH",
+            help="Check this model too: its folder or file, a Triton config, a DeepStream "
+            "nvinferserver file, or demo:NAME. A mistake in it gives exit code 2.",
+        ),
     ] = None,
     json: Json = False,
     host_root: HostRoot = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Show the host, each knob's value, and what cannot be tuned and why."""
+    """Show the host, its GPUs, each knob's value, and what cannot be tuned and why."""
     from autotune.cli.output import open_console, print_json
     from autotune.discover.doctor import examine
+    from autotune.discover.kind import guess_kind
     from autotune.files.document import Document
     from autotune.files.study_file import ServerSpec
     from autotune.host.root import open_host
@@ -37,17 +48,33 @@ def doctor(
     spec = None
     if server or model:
         flags = Document()
-        flags.override(("kind",), server or "tfserving", "--server")
+        flags.override(("kind",), server or guess_kind(model or ""), "--server")
         flags.override(("model",), model, "--model")
         spec = flags.check(ServerSpec)
-    findings = examine(open_host(host_root, state_dir), spec)
+    host = open_host(host_root, state_dir)
+    try:
+        findings = examine(host, spec)
+    except BadInput as error:
+        if json and spec:
+            mistakes = [Problem(error.message, error.remedy)]
+            print_json(_document(replace(examine(host, None), mistakes=mistakes)))
+        raise
     if json:
         print_json(_document(findings))
     else:
         _show(open_console(), findings)
+    if count := len(findings.mistakes):
+        _say_by_file(open_console(stderr=True), findings.mistakes, "Mistakes", "red")
+        raise BadInput(f"The model has {count} mistake{'s' * (count > 1)}.")
+
+
+def _problem_json(problem: Problem) -> dict[str, object]:
+    return {"file": None, "line": None} | asdict(problem)
 
 
 def _document(found: "Findings") -> dict[str, object]:
+    from autotune.discover.gpus import gpus_json
+
     nodes = [
         {"node": number, "cpus": format_cpus(node.cpus), "has_memory": node.has_memory}
         for number, node in found.whole.nodes.items()
@@ -76,14 +103,18 @@ def _document(found: "Findings") -> dict[str, object]:
             "server_cpus": format_cpus(found.pools.server),
             "client_cpus": format_cpus(found.pools.client),
         },
+        **gpus_json(found.gpus),
         "servers": dict(found.programs),
         "engine": found.server and found.server.engine.name,
         "knobs": knobs,
-        "problems": [asdict(problem) for problem in found.problems],
+        "problems": [_problem_json(problem) for problem in found.problems],
+        "mistakes": [_problem_json(mistake) for mistake in found.mistakes],
     }
 
 
 def _host_facts(found: "Findings") -> list[tuple[str, str]]:
+    from autotune.discover.gpus import gpu_facts
+
     host, shape, quota = found.host, found.host.shape, found.usable.quota
     kernel = f"Linux {host.kernel}" if host.kernel else None
     cpus = f"{shape.cpus} in {len(found.whole.cores(found.whole.cpus))} cores"
@@ -104,7 +135,8 @@ def _host_facts(found: "Findings") -> list[tuple[str, str]]:
             for n, node in found.whole.nodes.items()
         ),
         ("Pages", pages),
-        ("Placement", f"the server on CPUs {server}, the client on {client}"),
+        *gpu_facts(found.gpus),
+        ("Placement", f"the server on CPUs {server}" + f", the client on {client}" * bool(client)),
         *(("Server", f"{name}: {path or 'not on PATH'}") for name, path in found.programs),
     ]
     if found.server:
@@ -115,9 +147,40 @@ def _host_facts(found: "Findings") -> list[tuple[str, str]]:
 
 def _show(console: "Console", found: "Findings") -> None:
     from autotune.cli.problems import say_problems
-    from autotune.report.terminal import facts, say, table
+    from autotune.report.terminal import facts
+    from autotune.servers.triton.config import Remark
 
     facts(console, _host_facts(found))
+    # The knobs can wait until the model is mended, and would push its mistakes off the screen.
+    general = [] if found.mistakes else _show_knobs(console, found)
+    general += [each for each in found.problems if not isinstance(each, Remark)]
+    if general:
+        console.print()
+        say_problems(console, general)
+    remarks = [each for each in found.problems if isinstance(each, Remark)]
+    _say_by_file(console, remarks, "Warnings", "yellow")
+
+
+def _say_by_file(console: "Console", problems: Sequence[Problem], title: str, style: str) -> None:
+    from autotune.report.terminal import facts, say
+    from autotune.servers.triton.config import MOST_SHOWN
+
+    by_file: dict[object, list[tuple[str, str]]] = {}
+    for each in map(_problem_json, problems[:MOST_SHOWN]):
+        where = f"line {each['line']}" if each["line"] else "-"
+        row = (f"  {where}", f"{each['cause']} {each['remedy']}")
+        by_file.setdefault(each["file"], []).append(row)
+    for file, rows in by_file.items():
+        say(console, f"\n{title} in {file}:", style)
+        facts(console, rows)
+    if len(problems) > MOST_SHOWN:
+        say(console, f"There are {len(problems) - MOST_SHOWN} more, which --json lists.")
+
+
+def _show_knobs(console: "Console", found: "Findings") -> list[Problem]:
+    """Returns how to tune those that cannot be."""
+    from autotune.report.terminal import say, table
+
     rows = []
     remedies: dict[str, list[str]] = {}
     for each in found.knobs:
@@ -130,7 +193,4 @@ def _show(console: "Console", found: "Findings") -> None:
     console.print()
     console.print(table(["Knob", ">Now", "Searched"], rows))
     say(console, "* only when a study file's `space` names it", "dim")
-    blocked = [Problem(f"Cannot tune {', '.join(names)}.", how) for how, names in remedies.items()]
-    if blocked or found.problems:
-        console.print()
-        say_problems(console, blocked + found.problems)
+    return [Problem(f"Cannot tune {', '.join(names)}.", how) for how, names in remedies.items()]

@@ -1,7 +1,8 @@
 """What a study could do on this host, and what stands in its way."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from autotune.errors import BadInput, Problem
 from autotune.files.profile import HostRecord
@@ -9,17 +10,26 @@ from autotune.files.study_file import ServerSpec
 from autotune.host.allocator import INSTALL_ALLOCATOR, allocator_knob, installed_allocators
 from autotune.host.applied import read_applied
 from autotune.host.describe import describe_host
+from autotune.host.gpus import Gpu, survey_gpus, visible_gpus
 from autotune.host.kernel import KnobState, survey
 from autotune.host.knob_files import active_word
 from autotune.host.lock import current_holder
+from autotune.host.memory import safe_limit
 from autotune.host.placement import Pools, placement_knobs, split_cpus
 from autotune.host.recovery import recover
+from autotune.host.replicas import replicas_knob
 from autotune.host.root import Host
 from autotune.host.topology import Topology, read_topology, whole_topology
 from autotune.host.tuned import tuned_problems
-from autotune.knobs import Choice, Knob, Value
+from autotune.knobs import REPLICAS, Choice, Knob, Value
+from autotune.servers.assemble import takes_replicas
 from autotune.servers.catalog import find_servers, open_server
+from autotune.servers.demos import PREFIX
 from autotune.servers.server import Demand, Server
+from autotune.servers.triton.checks.layout import is_config_only
+from autotune.servers.triton.config import Remark
+from autotune.servers.triton.folder import find_model
+from autotune.servers.triton.mistakes import check_model
 from autotune.units import format_size
 
 LARGE_HUGE_PAGE = 32 * 2**20
@@ -44,28 +54,57 @@ class Findings:
     server: Server | None
     knobs: list[KnobFinding]
     problems: list[Problem]
+    gpus: list[Gpu] = field(default_factory=list)
+    mistakes: list[Problem] = field(default_factory=list)  # they keep the model from loading
 
 
 def examine(host: Host, spec: ServerSpec | None) -> Findings:
-    """BadInput for a model with a mistake in it."""
-    server, problems = _open(spec) if spec else (None, [])
+    """BadInput for a model that cannot be read. A Triton config's mistakes are findings."""
+    server, mistakes, problems = _look_at(host, spec) if spec else (None, [], [])
     problems += recover(host)
     record, topology = describe_host(host), read_topology(host)
-    pools = split_cpus(topology, None, None)
+    pools = split_cpus(topology, None, None, not server or server.has_client)
     knobs = [_kernel_finding(state) for state in survey(host)]
     knobs += [
         _finding(knob) for knob in (*placement_knobs(topology, pools.server), allocator_knob())
     ]
-    problems += [*pools.problems, *_host_problems(host, record)]
+    gpus, gpu_problems = survey_gpus()
+    problems += [*pools.problems, *_host_problems(host, record), *gpu_problems]
+    if not server or takes_replicas(server.spec):
+        named_only = not server or server.has_client
+        knobs.append(_finding(replicas_knob(topology, pools.server, named_only)))
     if server:
         load = server.default_load()
         concurrency = load.concurrency or 1
         demand = Demand(load.batch_size or 1, concurrency, concurrency)
         cpus = topology.usable_count(pools.server)
         knobs += [KnobFinding(k, k.default) for k in server.knobs(cpus, demand, len(pools.server))]
-        problems += server.problems()
-    whole = whole_topology(host)
-    return Findings(record, whole, topology, pools, find_servers(), server, knobs, problems)
+        # A config's warnings are here already, and weighed against this host's memory.
+        problems += [each for each in server.problems() if not isinstance(each, Remark)]
+    whole, programs = whole_topology(host), find_servers()
+    return Findings(
+        record, whole, topology, pools, programs, server, knobs, problems, gpus, mistakes
+    )
+
+
+def _look_at(host: Host, spec: ServerSpec) -> tuple[Server | None, list[Problem], list[Problem]]:
+    """The server if the model can be opened, the model's mistakes, and other problems."""
+    if spec.kind != "triton" or not spec.model or spec.model.startswith(PREFIX):
+        server, problems = _open(spec)
+        return server, [], problems
+    folder = find_model(Path(spec.model))
+    gpus = visible_gpus(spec.gpus, os.environ | spec.env)
+    mistakes, warnings = check_model(folder, gpus, safe_limit(host))
+    if mistakes:
+        return None, mistakes, warnings
+    try:
+        server, problems = _open(spec)
+    except BadInput as error:
+        # The model is sound. That a study cannot tune it is no mistake of its own.
+        if not is_config_only(folder):
+            warnings.append(Problem(error.message, error.remedy))
+        return None, [], warnings
+    return server, [], warnings + problems
 
 
 def _open(spec: ServerSpec) -> tuple[Server, list[Problem]]:
@@ -75,8 +114,12 @@ def _open(spec: ServerSpec) -> tuple[Server, list[Problem]]:
         # A model can be checked without the real server. If the model is at fault, this fails too.
         if spec.kind == "command":
             raise
-        embedded = open_server(spec.model_copy(update={"embedded": True}))
-        return embedded, [Problem(error.message, error.remedy)]
+        if spec.kind == "tfserving":
+            server = open_server(spec.model_copy(update={"embedded": True}))
+        else:
+            gpus = tuple(gpu.uuid for gpu in visible_gpus(spec.gpus, os.environ | spec.env))
+            server = open_server(spec.model_copy(update={"gpus": gpus}), here=False)
+        return server, [Problem(error.message, error.remedy)]
 
 
 def _kernel_finding(state: KnobState) -> KnobFinding:
@@ -87,7 +130,7 @@ def _kernel_finding(state: KnobState) -> KnobFinding:
 def _finding(knob: Knob) -> KnobFinding:
     if knob.search != Choice((knob.default,)):
         return KnobFinding(knob, knob.default)
-    if knob.group == "placement":
+    if knob.group == "placement" or knob.name == REPLICAS:
         return KnobFinding(knob, knob.default, Problem("no other choice on this host"))
     missing = (
         hint for name, hint in INSTALL_ALLOCATOR.items() if name not in installed_allocators()

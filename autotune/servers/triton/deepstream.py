@@ -16,7 +16,6 @@ class Pipeline:
     model: Path
     version: int | None  # None for the latest
     rows: int | None  # the most frames that it sends at once
-    gpus: tuple[int, ...]
 
 
 def _under(blocks: list[Item], *names: str) -> list[Item]:
@@ -87,5 +86,4 @@ def read_pipeline(path: Path, text: str) -> Pipeline:
         raise wrong(folder[0].start, cause, "Mend root or model_name.")
     version = max(map(number, _under(triton, "version")), default=-1)
     rows = max(map(number, _under(infer, "max_batch_size")), default=0)
-    gpus = tuple(map(number, _under(infer, "gpu_ids")))
-    return Pipeline(model, version if version > 0 else None, rows if rows > 0 else None, gpus)
+    return Pipeline(model, version if version > 0 else None, rows if rows > 0 else None)

@@ -22,7 +22,7 @@ _TOKEN = re.compile(
     |(?P<open_text>[{CURLY}"'][^\r\n,\]}}]*)
     |(?P<template>{TEMPLATE.replace(" ", "[ ]")})
     |(?P<mark>[{{}}<>\[\]:=,;])
-    |(?P<word>(?:-[ ]*)?[^\s\u200b\ufeff{{}}<>\[\]:=,;\#"'{CURLY}]+)""",
+    |(?P<word>[^\s\u200b\ufeff{{}}<>\[\]:=,;\#"'{CURLY}]+)""",
     re.VERBOSE,
 )
 

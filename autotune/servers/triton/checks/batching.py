@@ -74,6 +74,10 @@ def warnings(
         cause = f"dynamic_batching merges nothing with `{file.spelt('max_batch_size')}`."
         remedy = "If the model can batch, raise it and take the batch dimension out of dims."
         yield file.remark(("dynamic_batching",), cause, remedy)
+    if 0 < rows < (model.client_rows or 0):
+        cause = f"The pipeline may send {model.client_rows} frames at once, which is above "
+        remedy = "Raise this one, or lower the pipeline's max_batch_size."
+        yield file.remark(("max_batch_size",), f"{cause}`{file.spelt('max_batch_size')}`.", remedy)
     # These two backends turn batching on when no scheduler is named.
     by_default = not scheduler and model.backend in ("onnxruntime", "tensorflow")
     if rows < 2 or not (scheduler == "dynamic_batching" or by_default):

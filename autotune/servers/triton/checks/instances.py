@@ -64,6 +64,8 @@ def mistakes(model: ModelFolder, file: ModelFile, gpus: Sequence[Gpu] | None) ->
             cause = f"`{file.spelt(*key, 'profile', 0)}` is for TensorRT plans only."
             yield file.remark((*key, "profile", 0), cause, "Remove it.")
         if kind in ("KIND_AUTO", ""):
+            if gpus is not None and file.is_sure(*key, "kind"):
+                yield from _absent_devices(file, key, group, len(gpus))
             continue
         said = f"`{file.spelt(*key, 'kind')}`"
         if kind != "KIND_GPU" and group.gpus:
@@ -75,8 +77,15 @@ def mistakes(model: ModelFolder, file: ModelFile, gpus: Sequence[Gpu] | None) ->
         elif model.backend == "openvino" and kind != "KIND_CPU":
             cause = f"{said}: the OpenVINO backend runs only on CPUs."
             yield file.remark((*key, "kind"), cause, "Write `kind: KIND_CPU`, with no gpus.")
+        elif kind == "KIND_GPU" and gpus:
+            yield from _absent_devices(file, key, group, len(gpus))
         elif kind == "KIND_GPU" and gpus is not None:
-            yield from _absent_gpus(model, file, key, group, len(gpus))
+            listed = f" with `gpus: {list(group.gpus)}`" if group.gpus else ""
+            remedy = "Use a host with a GPU"
+            if model.backend != "tensorrt":
+                remedy += ", or remove the group or make it KIND_CPU with no gpus"
+            cause = f"{said}{listed} needs a GPU, and none is visible."
+            yield file.remark((*key, "kind"), cause, f"{remedy}. A CPU group is no fallback.")
 
 
 def _mixed(model: ModelFolder, groups: Sequence[Any]) -> str:
@@ -89,23 +98,13 @@ def _mixed(model: ModelFolder, groups: Sequence[Any]) -> str:
     )
 
 
-def _absent_gpus(
-    model: ModelFolder, file: ModelFile, key: Key, group: Any, count: int
-) -> Iterator[Remark]:
-    if not count:
-        listed = f" with `gpus: {list(group.gpus)}`" if group.gpus else ""
-        remedy = "Use a host with a GPU"
-        if model.backend != "tensorrt":
-            remedy += ", or remove the group or make it KIND_CPU with no gpus"
-        cause = f"`{file.spelt(*key, 'kind')}`{listed} needs a GPU, and none is visible."
-        yield file.remark((*key, "kind"), cause, f"{remedy}. Triton does not fall back to a CPU.")
-        return
+def _absent_devices(file: ModelFile, key: Key, group: Any, count: int) -> Iterator[Remark]:
+    numbers = ", ".join(map(str, range(count)))
+    remedy = f"Use one of: {numbers}. They count the devices that the server may see."
     for at, device in enumerate(group.gpus):
         if not 0 <= device < count:
             cause = f"`gpus: {list(group.gpus)}` names GPU {device}, which is not there."
-            numbers = ", ".join(map(str, range(count)))
-            remedy = f"Use one of: {numbers}. They count the devices in CUDA_VISIBLE_DEVICES."
-            yield file.remark((*key, "gpus", at), cause, remedy)
+            yield file.remark((*key, "gpus", at), cause, remedy if count else "Remove gpus.")
 
 
 def warnings(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:

@@ -1,0 +1,65 @@
+"""What doctor calls a mistake, real Triton refuses; what it passes, Triton loads."""
+
+import subprocess
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests import triton_wheel
+from tests.discover.models import MEMBERS, SOUND, WRONG, write_model
+from tests.load.servers import free_ports
+
+pytestmark = pytest.mark.engines
+CODE = (Path(__file__).parent.parent / "load" / "triton_model.py").read_text()
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def succeeds(url, body=None):
+    try:
+        return DIRECT.open(url, body, timeout=60).status == 200
+    except urllib.error.URLError:
+        return False
+
+
+def put(folder, config):
+    (write_model(folder, config, "1/") / "1/model.py").write_text(CODE)
+
+
+@pytest.fixture
+def loads(tmp_path):
+    triton_wheel.need()
+    models = tmp_path / "models"
+    for name, config in MEMBERS.items():
+        put(models / name, config)
+    (port,) = free_ports(1)
+    argv, environment = triton_wheel.triton_command()
+    argv += [f"--model-repository={models}", "--model-control-mode=explicit"]
+    argv += ["--http-address=127.0.0.1", f"--http-port={port}"]
+    argv += ["--allow-grpc=false", "--allow-metrics=false", "--load-model=member"]
+    url = f"http://127.0.0.1:{port}/v2"
+
+    def load(config):
+        put(models / "m", config)
+        if loaded := succeeds(f"{url}/repository/models/m/load", b""):
+            assert succeeds(f"{url}/repository/models/m/unload", b"")
+        return loaded
+
+    with (tmp_path / "log").open("wb") as log:
+        environment["CUDA_VISIBLE_DEVICES"] = ""
+        server = subprocess.Popen(argv, env=environment, stdout=log, stderr=log)
+    try:
+        while not succeeds(url):
+            assert server.poll() is None
+            time.sleep(0.1)
+        yield load
+    finally:
+        server.kill()  # the server alone, so that its stubs clean up their shared memory
+        server.wait()
+
+
+def test_triton_agrees(loads):
+    assert [config for config, _, _ in WRONG if loads(config)] == []
+    assert [config for config in SOUND if not loads(config)] == []
