@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from autotune.cli.options import HostRoot, ProfileName, StateDir, Trust
+from autotune.cli.options import Force, HostRoot, ProfileName, StateDir, Trust
 
 Port = Annotated[
     int | None,
@@ -13,7 +13,14 @@ Port = Annotated[
         metavar="N",
         min=1,
         max=65535,
-        help="Where it listens. Default: 8500 for TF Serving, 8000 for a command.",
+        help="Where it, or its first replica, listens. Default: the server's usual port.",
+    ),
+]
+Arguments = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[ARGS]...",
+        help="INPUT OUTPUT for a command that runs to completion; otherwise passed on.",
     ),
 ]
 
@@ -24,6 +31,8 @@ def run(
     trust: Trust = False,
     host_root: HostRoot = None,
     state_dir: StateDir = None,
+    arguments: Arguments = None,
+    force: Force = False,
 ) -> None:
     """Start the server as it was measured. Writes no knob."""
     import shlex
@@ -31,11 +40,13 @@ def run(
     from autotune.cli.output import open_console
     from autotune.deploy.deployment import deployment_of
     from autotune.deploy.profiles import load_profile
-    from autotune.deploy.run import become, differences, place
+    from autotune.deploy.run import check_job_files, differences, place, start
     from autotune.deploy.trust import require_trust
+    from autotune.errors import BadInput
     from autotune.host.root import open_host
     from autotune.host.spawn import account, command_line
     from autotune.host.topology import read_topology
+    from autotune.launch import Symbol
     from autotune.report.terminal import say
 
     tell = partial(say, open_console(stderr=True))  # stdout is the server's
@@ -44,13 +55,22 @@ def run(
     deployment = deployment_of(loaded, read_topology(host), here=True)
     server, process = deployment.server, deployment.process
     account(process)  # refuses an unknown user before any slow work
+    ports = deployment.ports(port)
+    if port and not server.has_client:
+        raise BadInput("--port: the profile starts nothing that listens.", "Leave it out.")
+    if ports[-1] > 65535:
+        raise BadInput(f"--port: the last replica's would be {ports[-1]}.", "Give a lower one.")
+    if server.runs_to_completion:
+        check_job_files(arguments or (), force)
     server.prepare(tell)
-    for caveat in (*loaded.caveats(), *server.caveats(loaded.settings)):
+    for caveat in (*loaded.caveats(), *deployment.caveats(), *server.caveats(loaded.settings)):
         tell(f"Note: {caveat}")
     for problem in differences(loaded, host):
         tell(f"Warning: {problem}", "yellow")
-    port = port or server.default_port
-    symbols = place(deployment.launch, host, port)
+    symbols = place(deployment.launch, host, ports[0])
     reach = f" ({server.engine.reach})" if server.engine.reach else ""
-    tell(f"Starting on port {port}{reach}: {shlex.join(command_line(process, symbols))}")
-    become(process, symbols)
+    for process, own_port in zip(deployment.launch.processes, ports, strict=True):
+        own = {Symbol.PORT: str(own_port), Symbol.INPUT: "INPUT", Symbol.OUTPUT: "OUTPUT"}
+        where = f" on port {own_port}{reach}" if server.has_client else ""
+        tell(f"Starting{where}: {shlex.join(command_line(process, symbols | own))}")
+    start(deployment, symbols, arguments or ())

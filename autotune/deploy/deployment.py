@@ -1,29 +1,60 @@
 """A profile as the launch that real clients get. `run` and every export start from it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from autotune.errors import BadInput
+from autotune.errors import BadInput, DoesNotFit, Infeasible
 from autotune.files.profile import Profile
+from autotune.files.study_file import ServerSpec
+from autotune.host.gpus import VISIBLE, list_gpus, resolve_gpus
 from autotune.host.kernel import KERNEL_KNOBS, KernelKnob
 from autotune.host.placement import split_cpus
 from autotune.host.topology import Topology
-from autotune.knobs import Value
+from autotune.knobs import CHUNK_SIZE, IN_FLIGHT, Settings, Value
 from autotune.launch import Launch, Process
-from autotune.servers.assemble import assemble, demand_for
+from autotune.servers.assemble import assemble, demand_for, shares_of
 from autotune.servers.catalog import open_server
-from autotune.servers.server import Server, default_concurrency
+from autotune.servers.server import Server, Share, default_concurrency
 from autotune.units import parse_cpus
+
+CLIENT_KNOBS = (CHUNK_SIZE, IN_FLIGHT)
 
 
 @dataclass(frozen=True)
 class Deployment:
     server: Server
     launch: Launch
+    settings: Settings = field(default_factory=dict)
+    share: Share | None = None  # the first replica's
 
     @property
     def process(self) -> Process:
-        (process,) = self.launch.processes
-        return process
+        """The first replica. The others differ only in their binding and their port."""
+        return self.launch.processes[0]
+
+    def ports(self, first: int | None = None) -> list[int]:
+        first = first or self.server.default_port
+        return [first + n * self.server.port_step for n in range(len(self.launch.processes))]
+
+    def where(self, first: int | None = None) -> str:
+        ports = list(map(str, self.ports(first)))
+        if len(ports) > 4:
+            ports[2:-1] = ["..."]
+        return f"port{'s' * (len(ports) > 1)} {', '.join(ports)}"
+
+    def companions(self) -> dict[str, str]:
+        return self.server.companions(self.settings, self.share) if self.share else {}
+
+    def caveats(self) -> list[str]:
+        """What the user must add, or keep, to get what was measured."""
+        caveats = []
+        if (count := len(self.launch.processes)) > 1 and self.server.has_client:
+            caveats.append(f"The {count} replicas need a load balancer across their ports.")
+        if self.process.gpus:
+            caveats.append(
+                f"{VISIBLE} names the measured host's GPUs by UUID: "
+                "on another host, change server.gpus in the profile."
+            )
+        return caveats + client_caveats(self.settings)
 
 
 def deployment_of(profile: Profile, topology: Topology, here: bool) -> Deployment:
@@ -33,15 +64,41 @@ def deployment_of(profile: Profile, topology: Topology, here: bool) -> Deploymen
             "The profile has no `server` section, so it does not say what to start.",
             "Use a profile that `autotune export` wrote, or add the section of a study file.",
         )
-    server, load = open_server(profile.server, here), profile.load
+    server, load = open_server(_with_uuids(profile.server, here), here), profile.load
     if not (load.concurrency or load.request_rate):
         load = load.model_copy(update={"concurrency": default_concurrency()})
-    rows = profile.server.max_rows or load.batch_size or 1
+    # A bulk job's chunks are cut to fit the batch limit, so they do not bound it.
+    rows = profile.server.max_rows or (profile.objective != "bulk" and load.batch_size) or 1
     demand = demand_for(profile.model_copy(update={"load": load}), rows)
     settings, pool = profile.baseline | profile.settings, server_pool(profile, topology)
-    launch = assemble(server, settings, topology, pool, demand, private=False)
+    share = shares_of(server, settings, topology, pool, demand, private=False)[0]
+    try:
+        launch = assemble(server, settings, topology, pool, demand, private=False)
+    except Infeasible as cause:
+        raise BadInput(
+            f"The profile's settings cannot start: {cause}.", "Change them, or study again."
+        ) from None
     processes = tuple(unbound_if_whole(one, profile, topology) for one in launch.processes)
-    return Deployment(server, replace(launch, processes=processes))
+    return Deployment(server, replace(launch, processes=processes), settings, share)
+
+
+def _with_uuids(spec: ServerSpec, here: bool) -> ServerSpec:
+    """A study writes UUIDs. A person may write numbers, which only this host can translate."""
+    if not spec.gpus or (not here and all(name.startswith("GPU-") for name in spec.gpus)):
+        return spec
+    try:
+        return spec.model_copy(update={"gpus": resolve_gpus(spec.gpus, {}, take_best=False)})
+    except BadInput:
+        ours = ", ".join(gpu.uuid for gpu in list_gpus()) or "none"
+        raise DoesNotFit(
+            f"The profile is for the GPUs {', '.join(spec.gpus)}, and this host has {ours}.",
+            "Name this host's in server.gpus, or run a study here.",
+        ) from None
+
+
+def client_caveats(settings: Settings) -> list[str]:
+    listed = ", ".join(f"{name}={settings[name]}" for name in CLIENT_KNOBS if name in settings)
+    return [f"Set these in your client, since no server can: {listed}."] if listed else []
 
 
 def server_pool(profile: Profile, topology: Topology) -> frozenset[int]:

@@ -3,22 +3,28 @@
 import hashlib
 import json
 import os
+import shlex
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from autotune.deploy.deployment import kernel_settings
-from autotune.errors import Problem, RunFailed
+from autotune.deploy.deployment import Deployment, kernel_settings
+from autotune.deploy.shell import commands
+from autotune.errors import BadInput, Problem, RunFailed
 from autotune.files.profile import Profile
 from autotune.host.describe import describe_host, shape_differences
 from autotune.host.kernel import survey
 from autotune.host.private import private_folder, replace_file
 from autotune.host.root import Host
-from autotune.host.spawn import account, command_line, environment
+from autotune.host.spawn import account, binding, command_line, environment
 from autotune.knobs import spell
 from autotune.launch import Launch, Process, Symbol
+
+_CODE_FD = 7  # sh can close only those below 10
 
 
 def differences(profile: Profile, host: Host) -> list[Problem]:
@@ -42,17 +48,55 @@ def differences(profile: Profile, host: Host) -> list[Problem]:
 
 def place(launch: Launch, host: Host, port: int) -> dict[Symbol, str]:
     """Writes the launch's files, which must outlive us, and gives each symbol its value."""
-    digest = hashlib.sha256(json.dumps(dict(launch.files)).encode()).hexdigest()[:12]
-    folder = Path(host.state_dir, "servers", digest)
-    if launch.files:
-        umask = os.umask(0o022)  # the server's account must be able to read them
-        try:
-            private_folder(folder, "the server's files")
-        finally:
-            os.umask(umask)
-    for name, content in launch.files.items():
-        replace_file(folder / name, content)
+    described = json.dumps([dict(launch.files), dict(launch.links)])
+    folder = Path(host.state_dir, "servers", hashlib.sha256(described.encode()).hexdigest()[:12])
+    umask = os.umask(0o022)  # the server's account must be able to read them
+    try:
+        for name in (*launch.files, *launch.links):
+            private_folder((folder / name).parent, "the server's files")
+        for name, content in launch.files.items():
+            replace_file(folder / name, content)
+        for name, target in launch.links.items():
+            with suppress(FileExistsError):  # by the folder's name, it leads there already
+                (folder / name).symlink_to(target)
+    except OSError as error:
+        raise RunFailed(
+            f"Cannot write the server's files in {folder}: {error.strerror}.",
+            "Free some space, or name another --state-dir.",
+        ) from None
+    finally:
+        os.umask(umask)
     return {Symbol.FILES: str(folder), Symbol.PORT: str(port)}
+
+
+def check_job_files(files: Sequence[str], force: bool) -> None:
+    if len(files) != 2:
+        raise BadInput(
+            "The profile's command needs a file to read and one to write.",
+            "Use `autotune run PROFILE INPUT OUTPUT`; - is stdin or stdout.",
+        )
+    if files[1] != "-" and os.path.isfile(files[1]) and not force:
+        raise BadInput(f"{files[1]} exists.", "Choose another path, or add --force to replace it.")
+
+
+def start(
+    deployment: Deployment, symbols: Mapping[Symbol, str], arguments: Sequence[str]
+) -> NoReturn:
+    """One server takes our place. For more than that, the code of start.sh does."""
+    processes, first = deployment.launch.processes, deployment.process
+    if len(processes) == 1 and first.address is not Symbol.INPUT:
+        become(replace(first, argv=(*first.argv, *arguments)), symbols)
+    bound = [
+        replace(one, argv=(*binding(one), *one.argv), cpus=None, memory_policy=None)
+        for one in processes
+    ]
+    files, step = shlex.quote(symbols[Symbol.FILES]), deployment.server.port_step
+    code = commands(bound, files, symbols[Symbol.PORT], step)
+    # Through memory: it may be too long for an argument, and server.env may hold secrets.
+    handle = os.memfd_create("replicas")
+    os.write(handle, os.fsencode(f"set -e\nexec {_CODE_FD}<&-\n{code}"))
+    os.set_inheritable(os.dup2(handle, _CODE_FD), True)
+    become(Process(("/bin/sh", f"/proc/self/fd/{_CODE_FD}", *arguments), user=first.user), {})
 
 
 def become(process: Process, symbols: Mapping[Symbol, str]) -> NoReturn:

@@ -1,27 +1,41 @@
 """A profile may come from anyone, so what it would run is shown, and needs --trust."""
 
+import os
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
+from autotune.files.study_file import ServerSpec
 from autotune.servers.command import filled_in
+
+MOST_FILES_SHOWN = 5
+_CODE_FILE = re.compile(r"\.(pyc?|so(\.\d+)*)$|^triton_python_backend_stub$")
+# The ways in which a config makes Triton load code from elsewhere.
+_LOADS_CODE = re.compile(r"op_library_filename|model_repository_agents|STRATEGY_PATH|\.so\b")
 
 
 def require_trust(profile: Profile, trusted: bool, say: Callable[[str], None]) -> None:
     spec = profile.server
-    if spec is None or not (spec.command or spec.binary or spec.env):
+    code = list(islice(_code_in_model(spec), MOST_FILES_SHOWN)) if spec else []
+    if spec is None or not (spec.command or spec.binary or spec.env or code):
         return
 
     def shown(text: str) -> str:
         # The values of a command's knobs are part of what it runs.
-        text = filled_in(text, profile.baseline | profile.settings) if spec.command else text
+        if spec.command:
+            text = filled_in(text, profile.baseline | profile.settings, spec)
         return shlex.quote(text) if text.isprintable() else ascii(text)
 
     brought = [
         ("command", " ".join(map(shown, spec.command))),
         ("binary", spec.binary and shown(spec.binary)),
         *(("env", f"{name}={shown(text)}") for name, text in spec.env.items()),
+        *(("code", ascii(str(path))[1:-1]) for path in code),
         ("directory", spec.command and spec.directory and ascii(spec.directory)[1:-1]),
         ("user", spec.user and ascii(spec.user)[1:-1]),
     ]
@@ -34,3 +48,21 @@ def require_trust(profile: Profile, trusted: bool, say: Callable[[str], None]) -
             "Nothing was started, because the profile is not trusted.",
             "Read the lines above, and add --trust to use them.",
         )
+
+
+def _code_in_model(spec: ServerSpec) -> Iterator[Path]:
+    """Triton runs the Python and the libraries in a model's folder, a backend's own included."""
+    if spec.kind != "triton" or not spec.model or spec.model.startswith("demo:"):
+        return
+    from autotune.servers.triton.folder import find_model
+
+    path, name = Path(spec.model), spec.model_name or ""
+    with suppress(BadInput):  # it will not start either, and the server's message says why
+        asked = find_model(path / name if os.path.isdir(path / name) else path)
+        for model in (asked, *asked.members()):
+            if file := model.file:
+                elsewhere = "/" in model.backend + file.config.runtime or model.backend == "python"
+                if elsewhere or _LOADS_CODE.search(str(file.config)):
+                    yield file.path
+            for folder, _, names in () if model.bare else os.walk(model.path, followlinks=True):
+                yield from (Path(folder, name) for name in sorted(names) if _CODE_FILE.search(name))

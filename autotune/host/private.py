@@ -49,7 +49,7 @@ def replace_file(path: Path, text: str, mode: int = 0o644) -> None:
     """Whole or not at all, also on a full disk or a loss of power."""
     handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
-        with open(handle, "w", encoding="utf-8") as file:
+        with open(handle, "w", encoding="utf-8", errors="surrogateescape") as file:
             os.fchmod(handle, mode)
             file.write(text)
             file.flush()

@@ -13,7 +13,7 @@ MARK_VARIABLE = "AUTOTUNE_TRIAL"
 TERM_WAIT_S = 1.0
 KILL_WAIT_S = 30.0  # freeing many gigabytes takes a while, and cannot be hurried
 # Each instance of Triton's Python backend has one, and only a slow, orderly exit removes it.
-_SHARED_REGION = re.compile(rb" (/dev/shm/triton_python_backend_shm_region_[\w-]+)$", re.MULTILINE)
+_SHARED_REGION = re.compile(rb" (/dev/shm/triton_\w+_backend_shm_region_[\w-]+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)

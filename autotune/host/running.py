@@ -169,6 +169,8 @@ class Running:
     def stop(self) -> None:
         self._stopping.set()
         self._watcher.join()
+        if all(child.process.kill_at_once for child in self._children):
+            self._family.kill()
         self._family.end()
         for child in self._children:
             child.close()

@@ -51,10 +51,10 @@ def names(process: Process, symbol: Symbol) -> bool:
 
 
 def command_line(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
-    return [*_binding(process), *(fill(word, symbols) for word in process.argv)]
+    return [*binding(process), *(fill(word, symbols) for word in process.argv)]
 
 
-def _binding(process: Process) -> list[str]:
+def binding(process: Process) -> list[str]:
     # CPUs go by number, since numactl refuses to name a node that has no memory.
     cpus, policy = format_cpus(process.cpus or ()), process.memory_policy
     if policy is None and not cpus:

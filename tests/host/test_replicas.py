@@ -193,6 +193,14 @@ def test_workers_have_pipes_links_and_their_gpus(owner, tmp_path):
     assert LOG.read_text() == "noise\n" and os.listdir("mine") == ["weights"]
 
 
+@pytest.mark.parametrize("at_once", [False, True])
+def test_one_that_is_slow_to_obey_sigterm_is_not_asked(owner, at_once):
+    script = "trap 'echo asked; exit' TERM; echo; while :; do sleep 0.05; done"
+    with owner.running(Launch((Process(("sh", "-c", script), kill_at_once=at_once),)), LOG, None):
+        wait_until(LOG.read_text)
+    assert ("asked" in LOG.read_text()) != at_once
+
+
 @two_cpus
 def test_a_thread_on_another_replicas_cpu_is_found(owner):
     code = """if 1:
@@ -222,7 +230,7 @@ def test_the_shared_memory_of_tritons_python_backend_is_not_left(owner, limit):
                 file.truncate(4096); held.append(mmap.mmap(file.fileno(), 0))
         print(); more = b"x" * (30 << 20); time.sleep(60)"""
     own = os.urandom(8).hex()
-    region, other = (Path(f"/dev/shm/{n}_{own}") for n in ("triton_python_backend_shm_region", "x"))
+    region, other = (Path(f"/dev/shm/{n}_{own}") for n in ("triton_any_backend_shm_region", "x"))
     try:
         with owner.running(pythons(code, (str(region), str(other))), LOG, limit) as server:
             wait_until(server.death if limit else LOG.read_text)

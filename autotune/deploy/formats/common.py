@@ -2,23 +2,24 @@
 
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from autotune.deploy.deployment import Deployment, deployment_of, kernel_settings
+from autotune.deploy.deployment import CLIENT_KNOBS, Deployment, deployment_of, kernel_settings
 from autotune.errors import DoesNotFit
 from autotune.files.profile import Profile
 from autotune.host.describe import describe_host, shape_differences
 from autotune.host.placement import CPU_BINDING, MEMORY_POLICY
 from autotune.host.root import Host
 from autotune.host.topology import Topology, whole_topology
-from autotune.knobs import Value, spell
-from autotune.launch import Process, Symbol, Template
+from autotune.knobs import REPLICAS, Value, spell
+from autotune.servers.assemble import takes_replicas
 
 
 @dataclass(frozen=True)
 class Bundle:
     files: dict[str, str]  # name -> content
     notes: list[str]
+    links: dict[str, str] = field(default_factory=dict)  # name -> where it leads
 
 
 def export_topology(profile: Profile, host: Host) -> Topology:
@@ -26,7 +27,8 @@ def export_topology(profile: Profile, host: Host) -> Topology:
     settings = profile.settings
     plain = (settings.get(CPU_BINDING, "pool"), settings.get(MEMORY_POLICY, "default"))
     unlike = profile.host and shape_differences(profile.host.shape, describe_host(host).shape)
-    if unlike and plain != ("pool", "default"):
+    several = profile.server and takes_replicas(profile.server) and settings.get(REPLICAS, 1) != 1
+    if unlike and (several or plain != ("pool", "default")):
         raise DoesNotFit(
             f"The server's binding cannot be worked out on this host ({'; '.join(unlike)}).",
             "Export on a host of the shape that was measured.",
@@ -37,17 +39,18 @@ def export_topology(profile: Profile, host: Host) -> Topology:
 def deployment_with_caveats(profile: Profile, host: Host) -> tuple[Deployment, list[str]]:
     deployment = deployment_of(profile, export_topology(profile, host), here=False)
     server, caveats = deployment.server, profile.caveats()
-    if server.engine.name != "command":
-        embedded = profile.evidence and profile.evidence.embedded_engine
-        if embedded or (profile.server and profile.server.embedded):
-            caveats.append(f"This starts the real {server.engine.name}, which was not measured.")
-        caveats.append(
-            f"It serves version {server.spec.model_version} only, on port {server.default_port}, "
-            f"{server.engine.reach}."
-        )
+    embedded = profile.evidence and profile.evidence.embedded_engine
+    if embedded or (profile.server and profile.server.embedded):
+        caveats.append(f"This starts the real {server.engine.name}, which was not measured.")
+    if server.has_client and (server.engine.reach or len(deployment.ports()) > 1):
+        # A command is only asked for a version. What it loads is its own affair.
+        version = None if server.spec.command else server.spec.model_version
+        what = "listens" if version is None else f"serves version {version} only,"
+        reach = f", {server.engine.reach}" if server.engine.reach else ""
+        caveats.append(f"It {what} on {deployment.where()}{reach}.")
     if server.is_demo:
         caveats.append("The model is a demo, read from autotune's cache.")
-    return deployment, caveats + server.caveats(profile.settings)
+    return deployment, caveats + deployment.caveats() + server.caveats(profile.settings)
 
 
 def header(what: str, caveats: Iterable[str]) -> str:
@@ -65,18 +68,5 @@ def not_carried(settings: Iterable[tuple[str, Value]], why: str) -> list[str]:
 
 
 def server_settings(profile: Profile) -> list[tuple[str, Value]]:
-    kernel = {row.name for row, _ in kernel_settings(profile)}
-    return [(name, value) for name, value in profile.settings.items() if name not in kernel]
-
-
-def parts_of(template: Template) -> tuple[str | Symbol, ...]:
-    return (template,) if isinstance(template, str) else template
-
-
-def own_environment(process: Process) -> dict[str, Template]:
-    """The variables that the launch sets, its allocator first among the preloads."""
-    env = dict(process.env)
-    if process.preload:
-        rest = (":", *parts_of(env["LD_PRELOAD"])) if env.get("LD_PRELOAD") else ()
-        env["LD_PRELOAD"] = (":".join(process.preload), *rest)
-    return env
+    others = {*CLIENT_KNOBS, *(row.name for row, _ in kernel_settings(profile))}
+    return [(name, value) for name, value in profile.settings.items() if name not in others]

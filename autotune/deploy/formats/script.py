@@ -3,19 +3,12 @@
 import shlex
 from pathlib import Path
 
-from autotune.deploy.deployment import kernel_settings
-from autotune.deploy.formats.common import (
-    Bundle,
-    deployment_with_caveats,
-    header,
-    not_carried,
-    own_environment,
-    parts_of,
-)
+from autotune.deploy.deployment import Deployment, kernel_settings
+from autotune.deploy.formats.common import Bundle, deployment_with_caveats, header, not_carried
+from autotune.deploy.shell import commands, variables
 from autotune.files.profile import Profile
 from autotune.host.root import Host
-from autotune.launch import Process, Symbol, Template
-from autotune.units import format_cpus
+from autotune.launch import Symbol
 
 SCRIPT = "start.sh"
 
@@ -26,47 +19,39 @@ def server_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
         ((row.name, value) for row, value in kernel_settings(profile)),
         "They are the kernel's: use `autotune apply`, or --format systemd or tuned.",
     )
-    process = deployment.process
-    symbols = {
-        Symbol.FILES: '"$here"',
-        Symbol.PORT: f'"${{PORT:-{deployment.server.default_port}}}"',
-    }
-
-    def word(template: Template) -> str:
-        parts = (
-            symbols[p] if isinstance(p, Symbol) else p and shlex.quote(p)
-            for p in parts_of(template)
-        )
-        return "".join(parts) or "''"
-
+    server, launch = deployment.server, deployment.launch
+    if server.in_process:
+        return _module_bundle(deployment, caveats, out)
     lines = ["set -e"]
-    if process.user:
-        whoami = "id -u" if process.user.isdecimal() else "id -un"
-        refusal = shlex.quote(f"Start this as the user {process.user}.")
+    if user := deployment.process.user:
+        whoami = "id -u" if user.isdecimal() else "id -un"
+        refusal = shlex.quote(f"Start this as the user {user}.")
         lines.append(
-            f'[ "$({whoami})" = {word(process.user)} ] || {{ echo {refusal} >&2; exit 1; }}'
+            f'[ "$({whoami})" = {shlex.quote(user)} ] || {{ echo {refusal} >&2; exit 1; }}'
         )
-    if deployment.launch.files:
+    if launch.files or launch.links:
         lines.append('here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)')
-    if process.directory:
-        lines.append(f"cd {word(process.directory)}")
-    for name, value in own_environment(process).items():
-        inherit = name == "LD_PRELOAD" and name not in process.env
-        lines.append(f"export {name}={word(value)}" + '"${LD_PRELOAD:+:$LD_PRELOAD}"' * inherit)
-    first = " ".join(["exec", *_binding(process), word(process.argv[0])])
-    lines.append(" \\\n    ".join([first, *map(word, process.argv[1:]), '"$@"']))
-    script = f"#!/bin/sh\n{header('Starts the server as it was measured', caveats)}"
+    port = f'"${{PORT:-{server.default_port}}}"'
+    lines.append(commands(launch.processes, '"$here"', port, server.port_step))
+    what = "Runs the command" if server.runs_to_completion else "Starts the server"
+    script = f"#!/bin/sh\n{header(f'{what} as it was measured', caveats)}" + "\n".join(lines)
     start = f"Start it with: {shlex.quote(str(out.absolute() / SCRIPT))}"
-    return Bundle(
-        {SCRIPT: script + "\n".join(lines) + "\n", **deployment.launch.files}, [*caveats, start]
-    )
+    start += " INPUT OUTPUT" * server.runs_to_completion
+    files = {SCRIPT: script, **launch.files, **deployment.companions()}
+    return Bundle(files, [*caveats, start], dict(launch.links))
 
 
-def _binding(process: Process) -> list[str]:
-    """By bare name, since the script is for other hosts too."""
-    cpus, policy = format_cpus(process.cpus or ()), process.memory_policy
-    if policy is None:
-        return ["taskset", "--cpu-list", cpus] if cpus else []
-    option = "membind" if policy.mode == "bind" else policy.mode
-    bound = [f"--physcpubind={cpus}"] if cpus else []
-    return ["numactl", *bound, f"--{option}={format_cpus(policy.nodes)}", "--"]
+def _module_bundle(deployment: Deployment, caveats: list[str], out: Path) -> Bundle:
+    """A runtime's module starts its own workers, inside the user's program."""
+    process, folder = deployment.process, shlex.quote(str(out.absolute()))
+    if wanted := variables(process, {Symbol.FILES: folder}):
+        caveats.append(f"Start the program that uses it with: {' '.join(wanted)}")
+    if process.user:
+        caveats.append(f"It was measured under the user {process.user}.")
+    files = dict(deployment.launch.files)
+    modules = [name for name in files if name.endswith(".py")]
+    for name in modules:
+        first = files[name].splitlines(keepends=True)[0] if files[name].startswith("#!") else ""
+        files[name] = first + header("A tuned runtime", caveats) + files[name].removeprefix(first)
+    uses = [f"Import {out / name} in your program; its first lines show how." for name in modules]
+    return Bundle(files | deployment.companions(), caveats + uses, dict(deployment.launch.links))

@@ -2,18 +2,25 @@
 
 import re
 import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from autotune.deploy.deployment import Deployment, kernel_settings, server_pool, unbound_if_whole
+from autotune.deploy.deployment import (
+    Deployment,
+    client_caveats,
+    kernel_settings,
+    server_pool,
+    unbound_if_whole,
+)
 from autotune.deploy.formats.common import (
     Bundle,
     deployment_with_caveats,
     export_topology,
     header,
     not_carried,
-    own_environment,
     server_settings,
 )
+from autotune.deploy.shell import own_environment
 from autotune.deploy.unit_text import unit_word
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
@@ -56,37 +63,60 @@ _INSTALL = "\n[Install]\nWantedBy=multi-user.target\n"
 
 
 def systemd_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
-    units = {KNOBS_UNIT: _knobs_unit(profile)} if kernel_settings(profile) else {}
     # Wants and not Requires: a knob that a new kernel lacks must not keep the server down.
-    after = [f"{key}={unit}" for unit in units for key in ("Wants", "After")]
-    installs = []
+    after = [f"{key}={KNOBS_UNIT}" for key in ("Wants", "After") if kernel_settings(profile)]
+    deployment, caveats = None, profile.caveats() + client_caveats(profile.settings)
     if profile.server:
         deployment, caveats = deployment_with_caveats(profile, host)
-        units[SERVER_UNIT] = header("The server", caveats) + _server_unit(deployment, after)
-        others = dict(deployment.launch.files)
-        installs.append((others, FILES_FOLDER))
+    units: dict[str, str] = {}
+    links: dict[str, str] = {}
+    if deployment and deployment.server.has_client:
+        units = _server_units(deployment, header("The server", caveats), after)
+        files, links = dict(deployment.launch.files), dict(deployment.launch.links)
+        steps = _install(out, files, links, FILES_FOLDER)
+        files |= deployment.companions()
     else:
-        caveats = profile.caveats() + not_carried(
-            (s for s in server_settings(profile) if s[0] not in (*PLACEMENT_ACCEPTS, ALLOCATOR)),
-            "The profile has no `server` section, so put them in your server's own flags.",
-        )
+        caveats += _left_out(profile, deployment)
         drop_in = header("A drop-in for your server's unit", caveats)
-        others = {DROP_IN: drop_in + _drop_in(profile, host, after)}
-        installs.append((others, f"{UNITS_FOLDER}/YOUR-SERVER.service.d"))
-    steps = [
-        shlex.join(
-            ["sudo", "install", "-Dm644", "-t", folder, *(str(out / name) for name in names)]
-        )
-        for names, folder in (*installs, (units, UNITS_FOLDER))
-        if names
-    ]
-    steps.append("sudo systemctl daemon-reload")
+        files = {DROP_IN: drop_in + _drop_in(profile, host, deployment, after)}
+        steps = _install(out, files, {}, f"{UNITS_FOLDER}/YOUR-SERVER.service.d")
+    if after:
+        units = {KNOBS_UNIT: _knobs_unit(profile, list(units) or [SERVER_UNIT])} | units
+    steps += [*_install(out, units, {}, UNITS_FOLDER), "sudo systemctl daemon-reload"]
     if units:
         steps.append(f"sudo systemctl enable --now {' '.join(units)}")
-    return Bundle(units | others, [*caveats, "Install it with:", *(f"  {step}" for step in steps)])
+    notes = [*caveats, "Install it with:", *(f"  {step}" for step in steps)]
+    return Bundle(units | files, notes, links)
 
 
-def _knobs_unit(profile: Profile) -> str:
+def _left_out(profile: Profile, deployment: Deployment | None) -> list[str]:
+    why = "The profile has no `server` section, so put them in your server's own flags."
+    if deployment:
+        what = "runs inside your own program" if deployment.server.in_process else "runs and ends"
+        why = f"It {what}, so it gets no unit of its own: use --format server."
+    settings = server_settings(profile)
+    others = [s for s in settings if s[0] not in (*PLACEMENT_ACCEPTS, ALLOCATOR)]
+    return not_carried(others, why) or ([why] if deployment else [])
+
+
+def _install(out: Path, files: Iterable[str], links: Mapping[str, str], folder: str) -> list[str]:
+    """Commands that copy the files, and make the links anew."""
+    by_folder: dict[Path, list[Path]] = {}
+    for name in files:
+        by_folder.setdefault(Path(folder, name).parent, []).append(out / name)
+    # An earlier export may have left links there, which a copy would follow into the models.
+    nested = {Path(folder, name.split("/")[0]) for name in (*files, *links) if "/" in name}
+    bare = {Path(folder, name).parent for name in links} - by_folder.keys()
+    steps = [
+        *(["rm", "-rf", path] for path in sorted(nested)),
+        *(["install", "-Dm644", "-t", path, *sources] for path, sources in by_folder.items()),
+        *(["install", "-d", path] for path in sorted(bare)),
+        *(["ln", "-sfT", target, Path(folder, name)] for name, target in links.items()),
+    ]
+    return [shlex.join(["sudo", *map(str, step)]) for step in steps]
+
+
+def _knobs_unit(profile: Profile, before: list[str]) -> str:
     script = _SET_KNOBS.replace("%", "%%").replace("$", "$$").replace("\n", " \\\n    ")
     knobs = (
         unit_word(" ".join(f"/{path}={word_for(value, path)}" for path in row.paths))
@@ -98,7 +128,7 @@ def _knobs_unit(profile: Profile) -> str:
         "Description=Kernel knobs from an autotune profile\n"
         "Wants=sys-kernel-debug.mount\n"
         "After=systemd-sysctl.service sys-kernel-debug.mount tuned.service\n"
-        f"Before={SERVER_UNIT}\n"
+        f"Before={' '.join(before)}\n"
         "\n[Service]\n"
         "Type=oneshot\n"
         "RemainAfterExit=yes\n"
@@ -107,9 +137,17 @@ def _knobs_unit(profile: Profile) -> str:
     )
 
 
-def _server_unit(deployment: Deployment, after: list[str]) -> str:
-    process = deployment.process
-    symbols = {Symbol.FILES: FILES_FOLDER, Symbol.PORT: str(deployment.server.default_port)}
+def _server_units(deployment: Deployment, heading: str, after: list[str]) -> dict[str, str]:
+    replicas = list(zip(deployment.launch.processes, deployment.ports(), strict=True))
+    units = {}
+    for replica, (process, port) in enumerate(replicas):
+        name = SERVER_UNIT if len(replicas) == 1 else f"autotune-server-{replica}.service"
+        units[name] = heading + _server_unit(name, process, port, after)
+    return units
+
+
+def _server_unit(name: str, process: Process, port: int, after: list[str]) -> str:
+    symbols = {Symbol.FILES: FILES_FOLDER, Symbol.PORT: str(port)}
     program, *arguments = (fill(word, symbols) for word in process.argv)
     path = fill(process.env.get("PATH", ""), symbols)
     # A service has no virtual environment on its PATH, so name the program in full if we can.
@@ -122,12 +160,14 @@ def _server_unit(deployment: Deployment, after: list[str]) -> str:
         service.append(_unquoted("WorkingDirectory", process.directory))
     if process.user:
         service.append(_unquoted("User", process.user))
-    service += ["SyslogIdentifier=autotune-server", "Restart=on-failure"]
+    service += [f"SyslogIdentifier={name.removesuffix('.service')}", "Restart=on-failure"]
     unit = ["Description=Inference server from an autotune profile", "After=network.target", *after]
     return _sections(process, symbols, unit, service) + _INSTALL
 
 
-def _drop_in(profile: Profile, host: Host, after: list[str]) -> str:
+def _drop_in(profile: Profile, host: Host, deployment: Deployment | None, after: list[str]) -> str:
+    if deployment and deployment.server.in_process:
+        return _sections(deployment.process, {Symbol.FILES: FILES_FOLDER}, after, [])
     topology = export_topology(profile, host)
     process = bind(Process(()), profile.settings, topology, server_pool(profile, topology))
     process = with_allocator(unbound_if_whole(process, profile, topology), profile.settings)

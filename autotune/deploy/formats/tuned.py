@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from autotune.deploy.deployment import kernel_settings
+from autotune.deploy.deployment import client_caveats, kernel_settings
 from autotune.deploy.formats.common import Bundle, header, not_carried, server_settings
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
@@ -46,6 +46,7 @@ def tuned_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
     caveats = profile.caveats() + not_carried(
         server_settings(profile), "They are the server's: use --format systemd or server."
     )
+    caveats += client_caveats(profile.settings)
     text = header("A TuneD profile", caveats) + "".join(
         f"\n[{section}]\n" + "".join(f"{key}={value}\n" for key, value in options.items())
         for section, options in sections.items()

@@ -1,0 +1,177 @@
+"""A launch as shell code. start.sh holds it, and `run` gives it to sh where exec will not do."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from autotune.host.gpus import VISIBLE
+from autotune.host.spawn import names
+from autotune.launch import Process, Symbol, Template
+from autotune.units import format_cpus
+
+# Each replica leads a session, and has signed in before it lets go of the guard's pipe.
+_GUARD = """\
+# The guard wakes when this script is gone, even by kill -9, and ends whatever is left.
+work=$(mktemp -d)
+mkdir "$work/pids"
+mkfifo "$work/alive"
+setsid sh -c 'trap "" HUP TERM; cat "$0/alive"; pids=$(ls "$0/pids")
+    kill -KILL $pids && sleep 1
+    for pid in $pids; do kill -KILL -$pid; done
+    rm -rf "$0"' "$work" 2>/dev/null &
+guard=$!
+exec 9>"$work/alive"
+trap 'exec 9>&-; wait $guard' EXIT
+enter=': >"$0/pids/$$"; exec "$@" 9>&-'
+pids= status= stop=
+send() { kill -$1 $pids 2>/dev/null || :; }
+"""
+_SERVER_SIGNALS = """\
+trap 'stop=${stop:-asked}' INT QUIT TERM
+for signal in HUP USR1 USR2; do trap "send $signal" $signal; done
+"""
+_JOB_SIGNALS = """\
+trap 'status=130' INT
+trap 'status=143' HUP QUIT TERM
+"""
+_WATCH = """\
+# The first replica to {ending} gives the exit code. The others get SIGTERM, and 30 seconds.
+rounds=0
+while [ -n "$pids" ] && [ $rounds -lt 150 ]; do
+    sleep 0.2 || :
+    living=
+    for pid in $pids; do
+        if kill -0 $pid 2>/dev/null; then living="$living $pid"; continue; fi
+        wait $pid{unless_well} status=${{status:-$?}}
+        kill -TERM -$pid 2>/dev/null || rm -f "$work/pids/$pid"
+    done
+    pids=$living
+    [ -z "$status" ] || {{ stop=${{stop:-asked}}; rounds=$((rounds + 1)); }}
+    [ "$stop" != asked ] || {{ send TERM; stop=sent; }}
+done
+"""
+_JOB_ARGUMENTS = """\
+[ $# = 2 ] || { echo "Give two files, INPUT and OUTPUT; - is stdin or stdout." >&2; exit 2; }
+case $2 in - | /*) output=$2 ;; *) output=$PWD/$2 ;; esac
+if [ "$output" != - ] && { [ -d "$output" ] || [ ! -w "$output" ]; }; then
+    [ ! -e "$output" ] && [ -w "${output%/*}/" ] || { echo "Cannot write $2." >&2; exit 2; }
+fi
+[ "$1" = - ] || { [ -r "$1" ] && [ ! -d "$1" ]; } || { echo "Cannot read $1." >&2; exit 2; }
+[ "$1" = - ] || exec <"$1"
+"""
+_SPLIT = """\
+# Lines are dealt like cards, so that the shares are even also when the file is sorted by length.
+LC_ALL=C sed '1s/^\\xEF\\xBB\\xBF//; s/\\r$//' | LC_ALL=C sed '$a\\' >"$work/lines"
+split -n r/{count} -e -d -a 4 "$work/lines" "$work/input-"
+"""
+_MERGE = """\
+[ -z "$status" ] || exit $status
+set --
+in_order=true
+for share in "$work"/input-*; do
+    [ -e "$share" ] || continue
+    part=$work/output-${share##*-}
+    [ -f "$part" ] || { echo "The command wrote no output." >&2; exit 1; }
+    LC_ALL=C sed -i '$a\\' "$part"
+    [ $(wc -l <"$part") = $(wc -l <"$share") ] || in_order=false
+    set -- "$@" "$part"
+done
+[ $# = 0 ] || [ $(cat "$@" | wc -c) != 0 ] || { echo "The command wrote no output." >&2; exit 1; }
+[ "$output" = - ] || exec >"$output"
+if [ $# -gt 1 ] && $in_order; then
+    paste -d '\\n' "$@" >"$work/merged"
+    head -n $(wc -l <"$work/lines") "$work/merged"
+else
+    [ $# -le 1 ] || echo "Not a line out for each line in: the replicas' output is joined." >&2
+    cat "$@" </dev/null
+fi
+"""
+
+
+def commands(processes: Sequence[Process], files: str, port: str, port_step: int) -> str:
+    """`files` and `port` are shell words. Its arguments go to each replica, or name the files."""
+    first = processes[0]
+    change_folder = f"cd {shlex.quote(first.directory)}\n" if first.directory else ""
+    if first.address is Symbol.INPUT:
+        before = _JOB_ARGUMENTS + _GUARD + _JOB_SIGNALS + _SPLIT.format(count=len(processes))
+        starts = (_job(one, files, replica) for replica, one in enumerate(processes))
+        watch = _WATCH.format(ending="fail", unless_well=" ||")
+        return "\n".join([before + change_folder, *starts, watch + _MERGE])
+    if len(processes) == 1:
+        symbols = {Symbol.FILES: files, Symbol.PORT: port}
+        exports = "".join(f"export {variable}\n" for variable in variables(first, symbols))
+        return change_folder + exports + _wrapped("exec", *_command(first, symbols), '"$@"') + "\n"
+    starts = (
+        _start(
+            one, {Symbol.FILES: files, Symbol.PORT: f"$((port + {replica * port_step}))"}, '"$@"'
+        )
+        for replica, one in enumerate(processes)
+    )
+    watch = _WATCH.format(ending="end", unless_well=" && status=${status:-0} ||")
+    before = f"port={port}\n{_GUARD}{_SERVER_SIGNALS}{change_folder}"
+    return "\n".join([before, *starts, watch + "exit $status\n"])
+
+
+def variables(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
+    """NAME=VALUE for each that the launch sets."""
+    inherited = (
+        {} if "LD_PRELOAD" in process.env else {"LD_PRELOAD": '"${LD_PRELOAD:+:$LD_PRELOAD}"'}
+    )
+    return [
+        f"{name}={_word(value, symbols)}{inherited.get(name, '')}"
+        for name, value in own_environment(process).items()
+    ]
+
+
+def own_environment(process: Process) -> dict[str, Template]:
+    """The variables that the launch sets, its allocator first among the preloads."""
+    env = dict(process.env)
+    if process.gpus is not None:
+        env[VISIBLE] = ",".join(process.gpus)
+    if process.preload:
+        rest = (":", *parts_of(env["LD_PRELOAD"])) if env.get("LD_PRELOAD") else ()
+        env["LD_PRELOAD"] = (":".join(process.preload), *rest)
+    return env
+
+
+def parts_of(template: Template) -> tuple[str | Symbol, ...]:
+    return (template,) if isinstance(template, str) else template
+
+
+def _job(process: Process, files: str, replica: int) -> str:
+    reads, writes = (f'"$work/{name}-{replica:04}"' for name in ("input", "output"))
+    redirections = "" if names(process, Symbol.INPUT) else f"<{reads} "
+    redirections += ">&2" if names(process, Symbol.OUTPUT) else f">{writes}"
+    symbols = {Symbol.FILES: files, Symbol.INPUT: reads, Symbol.OUTPUT: writes}
+    return f"if [ -e {reads} ]; then\n{_start(process, symbols, redirections)}fi\n"
+
+
+def _start(process: Process, symbols: Mapping[Symbol, str], last: str) -> str:
+    enter = " ".join(["setsid env", *variables(process, symbols), '/bin/sh -c "$enter" "$work"'])
+    line = _wrapped(f"{enter} \\\n   ", *_command(process, symbols), last)
+    return f'{line} &\npids="$pids $!"\n'
+
+
+def _wrapped(verb: str, program: str, *arguments: str) -> str:
+    return " \\\n    ".join([f"{verb} {program}", *arguments])
+
+
+def _command(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
+    program, *arguments = (_word(word, symbols) for word in process.argv)
+    return [" ".join([*_binding(process), program]), *arguments]
+
+
+def _word(template: Template, symbols: Mapping[Symbol, str]) -> str:
+    parts = (
+        symbols[p] if isinstance(p, Symbol) else p and shlex.quote(p) for p in parts_of(template)
+    )
+    return "".join(parts) or "''"
+
+
+def _binding(process: Process) -> list[str]:
+    """By bare name, since the script is for other hosts too."""
+    cpus, policy = format_cpus(process.cpus or ()), process.memory_policy
+    if policy is None:
+        return ["taskset", "--cpu-list", cpus] if cpus else []
+    option = "membind" if policy.mode == "bind" else policy.mode
+    bound = [f"--physcpubind={cpus}"] if cpus else []
+    return ["numactl", *bound, f"--{option}={format_cpus(policy.nodes)}", "--"]

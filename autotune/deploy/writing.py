@@ -1,0 +1,99 @@
+"""An export's files and links: all are written or none, and none into the user's models."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from autotune.errors import BadInput
+
+
+def write_all(
+    folder: Path, files: Mapping[str, str], links: Mapping[str, str], force: bool
+) -> None:
+    theirs = set(_users_folders(links))
+    targets = {name: _target(folder, name, name in links, force) for name in (*files, *links)}
+    for target in targets.values():
+        if inside := theirs.intersection(target.parents):
+            raise BadInput(
+                f"{target} would lie in {min(inside)}, which holds your models.",
+                "Export to a folder outside it. autotune never writes there, even with --force.",
+            )
+    try:
+        with ExitStack() as way_back:
+            drafts = {}
+            # What can fail, such as a full disk, fails here: before any file has been replaced.
+            for name, target in targets.items():
+                for parent in reversed((folder / name).parents):
+                    if not parent.is_dir():
+                        parent.mkdir()
+                        way_back.callback(_remove, parent)
+                drafts[target] = draft = target.with_name(f".autotune-{os.urandom(6).hex()}")
+                way_back.callback(_remove, draft)
+                if name in links:
+                    draft.symlink_to(links[name])
+                else:
+                    draft.touch(0o777 if files[name].startswith("#!") else 0o666, exist_ok=False)
+                    draft.write_text(files[name], encoding="utf-8", errors="surrogateescape")
+            for target, draft in drafts.items():
+                draft.replace(target)
+            way_back.pop_all()
+        # An earlier export's link to another version would be served beside ours, or instead.
+        for parent in {targets[name].parent for name in links if force and "/" in name}:
+            for stale in set(filter(Path.is_symlink, parent.iterdir())) - drafts.keys():
+                stale.unlink()
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write in {folder}: {error.strerror}.",
+            "Check the path, its permissions and the free space.",
+        ) from None
+
+
+def _target(folder: Path, name: str, is_link: bool, force: bool) -> Path:
+    """Where it will really be. Only a link that the user put in a top file's place is followed."""
+    path = folder / name
+    for parent in (folder / part for part in Path(name).parents if part.name):
+        if os.path.islink(parent) or os.path.isfile(parent):
+            raise BadInput(f"{parent} is not a plain folder.", "Remove it, or choose another path.")
+    replaced_itself = os.path.islink(path) and (is_link or "/" in name)
+    if os.path.exists(path) and not (os.path.isfile(path) or replaced_itself):
+        raise BadInput(f"{path} exists, and is not a plain file.", "Choose another path.")
+    if os.path.lexists(path) and not force:
+        raise BadInput(f"{path} exists.", "Choose another path, or add --force to replace it.")
+    if replaced_itself:
+        return Path(os.path.realpath(path.parent), path.name)
+    return Path(os.path.realpath(path))
+
+
+def _users_folders(links: Mapping[str, str]) -> Iterator[Path]:
+    """What the links lead to, the models' folders that they mirror, and the repository of those."""
+    for name, target in links.items():
+        mirrored = [Path(target)]
+        for ours, theirs in zip(Path(name).parents, Path(target).parents, strict=False):
+            if not ours.name or ours.name != theirs.name:
+                break
+            mirrored.append(theirs)
+        if mirrored[-1].name.isdecimal():  # a version's, of a model that is served by another name
+            mirrored.append(mirrored[-1].parent)
+        if _holds_only_models(repository := mirrored[-1].parent):
+            mirrored.append(repository)
+        yield from (Path(os.path.realpath(path)) for path in mirrored)
+
+
+def _holds_only_models(folder: Path) -> bool:
+    """A server would take a new folder here for a broken model. A home folder is fair game."""
+    try:
+        inner = [os.listdir(p) for p in folder.iterdir() if p.is_dir() and p.name[0] != "."]
+        return any(inner) and all(
+            any(name.isdecimal() or name.endswith(".pbtxt") for name in names)
+            for names in filter(None, inner)
+        )
+    except OSError:
+        return False
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+    with suppress(OSError):
+        path.rmdir()
