@@ -25,7 +25,7 @@ THREADS = {
 DELAYS_MICROS = (0, 100, 500, 1000, 2000, 5000, 10_000)
 MOST = 4096
 MOST_PER_GPU = 4
-BULK_ROWS = (256, 64, 1024)  # enough to spread a request's cost, and few enough to stay in cache
+BULK_ROWS = 256  # enough to spread a request's cost, and few enough to stay in cache
 
 ACCEPTS: dict[str, IntRange | Choice] = {
     BATCHING: Choice((False, True)),
@@ -157,10 +157,10 @@ def model_guesses(knobs: list[Knob], cpus: int, demand: Demand) -> list[Settings
     by_name = {knob.name: knob for knob in knobs}
     on_gpus = [name for name in by_name if device_of(name) not in (None, CPU)]
 
-    def guess(on_cpu: int, on_gpu: int, share: int, delay: int, bulk: int) -> Settings:
+    def guess(on_cpu: int, on_gpu: int, share: int, delay: int) -> Settings:
         rows = demand.rows_of(demand.concurrency // share)
         if demand.chunk_rows:
-            rows, delay = BULK_ROWS[bulk], 0
+            rows, delay = BULK_ROWS, 0
         settings: Settings = {BATCHING: True, DELAY: delay, CPU_INSTANCES: on_cpu}
         settings |= dict.fromkeys(on_gpus, on_gpu)
         if on_cpu:
@@ -173,16 +173,16 @@ def model_guesses(knobs: list[Knob], cpus: int, demand: Demand) -> list[Settings
         count, few = len(on_gpus), min(2, cpus)
         # The last is a mix, so that the report can say what CPU instances add beside a GPU.
         return [
-            guess(0, 1, count, 1000, 2),
-            guess(0, 2, 2 * count, 100, 2),
-            guess(0, 1, 1, 0, 0),
-            guess(few, 1, count + few, 100, 0),
+            guess(0, 1, count, 1000),
+            guess(0, 2, 2 * count, 100),
+            guess(0, 1, 1, 0),
+            guess(few, 1, count + few, 100),
         ]
     # A few instances leave requests waiting, which is what fills a batch.
     few = max(1, min(cpus // 4, demand.concurrency // 8))
     return [
-        guess(few, 0, few, 2000, 0),
-        guess(few, 0, 1, 0, 1),
-        guess(cpus, 0, cpus, 500, 1 if cpus > 1 else 2),
-        guess(1, 0, 1, 2000, 0),
+        guess(few, 0, few, 2000),
+        guess(few, 0, 1, 0),
+        guess(cpus, 0, cpus, 500),
+        guess(1, 0, 1, 2000),
     ]

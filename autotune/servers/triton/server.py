@@ -165,6 +165,7 @@ class Triton(Server):
             env={"PYTHONDONTWRITEBYTECODE": "1", **self._program.env(self.spec.env)},
             gpus=() if self._program.hides_gpus else None,
             directory="/",
+            kill_at_once=share.private,
         )
         return Launch((process,), files, links | self._program.links())
 
