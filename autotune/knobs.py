@@ -87,11 +87,12 @@ class Knob:
     when: tuple[str, Value] | None = None  # applies only while that knob has that value
     automatic: tuple[Value, Value] | None = None  # (0, 8): 0 means "you choose", and acts as 8
     named_only: bool = False  # left out of a study unless the user's space names it
+    help: str = ""
     # For a count of threads: the knobs, beside `replicas`, that count who shares the CPUs.
     threads_of: tuple[str, ...] | None = None
     at_most: str | None = None  # a knob that this one never exceeds, while both apply
     changes_answers: bool = False  # so answers that differ are counted, and are no fault
-    help: str = ""
+    never_undone: bool = False  # going back to its baseline, to see if it is missed, costs too much
 
 
 def normalise(settings: Mapping[str, Value], knobs: Iterable[Knob]) -> Settings:

@@ -41,10 +41,10 @@ class Process:
     address: Symbol = Symbol.PORT  # how work reaches it: PORT, SOCKET, PIPE or INPUT
     cpus: frozenset[int] | None = None
     memory_policy: MemoryPolicy | None = None
-    gpus: tuple[str, ...] | None = None  # the UUIDs that it may see; None leaves that as it is
     preload: tuple[str, ...] = ()  # libraries added to LD_PRELOAD
     user: str | None = None
     directory: str | None = None  # its working directory
+    gpus: tuple[str, ...] | None = None  # the UUIDs that it may see; None leaves that as it is
     kill_at_once: bool = False  # a trial ends it with SIGKILL, since it is slow to obey SIGTERM
 
 

@@ -56,6 +56,7 @@ def with_client_knobs(
         default=traffic.largest_rows if traffic else spec.load.batch_size or 1,
         at_most=BATCH_LIMIT,
         help="Rows in each of the client's requests",
+        never_undone=True,  # today's chunks and requests may be the whole job at once
     )
     in_flight = Knob(
         IN_FLIGHT,
@@ -64,6 +65,7 @@ def with_client_knobs(
         search=IntRange(1, min(demand.in_flight, max(8, 4 * cpus)), log=True),
         default=spec.load.concurrency or 1,
         help="Requests that the client has at the server at once",
+        never_undone=True,
     )
     takes_rows = traffic is None or (traffic.signature and traffic.signature.batched)
     return [*knobs, *[chunk] * bool(takes_rows), in_flight]

@@ -26,7 +26,9 @@ def changed_knobs(lab: Lab, winner: Settings) -> list[Knob]:
     return [
         knob
         for knob in lab.space.varied
-        if knob.name in origin and winner.get(knob.name, origin[knob.name]) != origin[knob.name]
+        if not knob.never_undone
+        and knob.name in origin
+        and winner.get(knob.name, origin[knob.name]) != origin[knob.name]
     ]
 
 
