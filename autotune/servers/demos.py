@@ -15,7 +15,7 @@ PREFIX = "demo:"
 VERSION = 1
 BUILD_SECONDS = 600
 TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-_TOKENS = dict.fromkeys(TEXT_INPUTS, (17,))
+_TOKENS: dict[str, tuple[int, ...]] = dict.fromkeys(TEXT_INPUTS, (17,))
 _WORKLOADS = Path(__file__).parent.parent / "workloads"
 
 

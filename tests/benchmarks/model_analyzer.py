@@ -182,6 +182,7 @@ def run_study(work, options):
     words = ["--server", "triton", "--embedded", "--model", work / "models" / NAME]
     words += ["--input-data", work / "requests.json", "--concurrency", options.concurrency]
     words += ["--tune", "server", "--time-budget", options.time_budget]
+    words += shlex.split(options.study_flags)
     began = time.monotonic()
     study = autotune_json("study", *words, "--results-dir", work / "studies")
     return {"seconds": time.monotonic() - began, "concurrency": options.concurrency, **study}
@@ -232,6 +233,7 @@ def parse_options():
     parser.add_argument("--again", choices=("analyzer", "study"), action="append", default=[])
     parser.add_argument("--time-budget", default="150s")
     parser.add_argument("--concurrency", type=int, default=256, help="of our study's load")
+    parser.add_argument("--study-flags", default="", help="as in --study-flags='--trials 12'")
     parser.add_argument("--pairs", type=int, default=6)
     parser.add_argument("--duration", default="4s", help="of each reading of a pair")
     parser.add_argument("--tiny", action="store_true", help="a search too small to mean anything")

@@ -214,7 +214,7 @@ def test_one_version_is_linked_and_the_models_that_it_calls(tmp_path):
     before = server.fingerprint()
     model(folder, None, "model.py", version=3)
     links = server.launch({}, SHARE).links
-    assert list(links) == ["models/m/2", "models/m/labels.txt", "models/negate/1"]
+    assert list(links) == ["models/m/2/model.py", "models/m/labels.txt", "models/negate/1"]
     assert Triton(server.spec).fingerprint() == before
     (folder / "2" / "model.py").write_text(CALLER + "# changed")
     assert Triton(server.spec).fingerprint() != before

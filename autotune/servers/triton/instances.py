@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
-from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup as Group
 
 from autotune.servers.server import Share
 
@@ -12,7 +13,6 @@ POLICY = "autotune"
 _TWO_BY_DEFAULT = ("onnxruntime", "tensorflow")  # on the CPU
 _BOTH = ("onnxruntime", "tensorflow", "pytorch")
 
-Group = ModelInstanceGroup
 Counts = dict[int, int]
 
 
@@ -57,7 +57,7 @@ def regroup(config: ModelConfig, backend: str, gpus: int, wanted: Mapping[int, i
             users = counts[-1:]
         for index, each in enumerate(users):
             each[device] = (count + len(users) - 1 - index) // len(users)
-    regrouped = []
+    regrouped: list[Group] = []
     for group, devices, each in zip(groups, on, counts, strict=True):
         same = each == {device: _count(group, device, backend) for device in devices}
         regrouped += [group] if same and config.instance_group else _groups(group, each, gpus)

@@ -38,8 +38,8 @@ _CAUSES = (
     (
         r"(ModuleNotFoundError: No module named '.*?')",
         "the model cannot be loaded: ",
-        "Install that package for the server's Python, or put its folder on PYTHONPATH under "
-        "server.env.",
+        "Install that package for the server's Python. The embedded one is bin/python in "
+        "~/.cache/autotune/tritonserver-*, and its numpy must stay below 2.",
         True,
     ),
     (

@@ -39,6 +39,22 @@ class Model:
         return bool(self.config.input and self.config.output)
 
     @cached_property
+    def sheltered(self) -> list[str]:
+        """`entries`, with each folder that has Python code replaced by what it holds.
+
+        Triton's Python writes bytecode beside the code, whatever its environment says. Through a
+        link to a whole folder, that would land in the user's repository.
+        """
+        found, waiting = [], [self.path / entry for entry in self.entries]
+        while waiting:
+            path = waiting.pop()
+            if path.is_dir() and any(path.rglob("*.py")):
+                waiting += (each for each in path.iterdir() if each.name != "__pycache__")
+            else:
+                found.append(str(path.relative_to(self.path)))
+        return sorted(found)
+
+    @cached_property
     def completed(self) -> ModelConfig:
         """The config as Triton will fill it in, as far as that can be told without Triton."""
         if self.is_complete or self.onnx is None:

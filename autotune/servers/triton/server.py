@@ -152,7 +152,7 @@ class Triton(Server):
         links = {
             f"{MODELS}/{model.name}/{entry}": str(model.path / entry)
             for model in self._models
-            for entry in model.entries
+            for entry in (model.sheltered if share.private else model.entries)
         }
         flags: list[Template] = [
             ("--model-repository=", Symbol.FILES, f"/{MODELS}"),
@@ -161,8 +161,7 @@ class Triton(Server):
         ]
         process = Process(
             argv=(*self._program.argv(), *flags),
-            # Python would write its bytecode through the links, into the user's repository.
-            env={"PYTHONDONTWRITEBYTECODE": "1", **self._program.env(self.spec.env)},
+            env=self._program.env(self.spec.env),
             gpus=() if self._program.hides_gpus else None,
             directory="/",
             kill_at_once=share.private,
