@@ -224,6 +224,8 @@ class _Run:
         if not self.gave_up:
             # The last measured requests meet the same load as the rest did.
             recorder.wait(0.5 if rate else self.timeout + 1, lambda: recorder.oldest >= end)
+        if self.direct and not rate and recorder.oldest >= end:
+            return  # a worker ends the unmeasured calls before it takes another load
         slots = most_in_flight(self.load) if rate and not self.gave_up else 0
         recorder.set_pace(Pace(slots, rate, until=end))
         start, patience = time.monotonic(), self.timeout + 1

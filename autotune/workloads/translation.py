@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 from ctranslate2.specs import TransformerSpec
 
-LAYERS, HEADS, WIDTH, HIDDEN = 3, 4, 256, 1024
+LAYERS, HEADS, WIDTH, HIDDEN = 2, 4, 256, 512
 POSITIONS = 1025  # the runtime cuts a source at 1024 tokens
 HEAD = WIDTH // HEADS
 TOKEN, POSITION, FOUND = (slice(n * HEAD, (n + 1) * HEAD) for n in range(3))  # parts of the state
 SPECIAL = ["<unk>", "<s>", "</s>"]
-WORDS = ["".join(letters) for letters in product("bdfgklmnprst", "aeiou", repeat=2)]
+WORDS = ["".join(letters) for letters in product("bdklmnrt", "aeiou", repeat=2)]
 
 _random = np.random.default_rng(0)
 
 
 def _codes(count: int) -> Any:
-    """Rows of as many ones as minus ones, which a layer norm only scales."""
-    signs = np.tile(np.repeat(np.float32([1, -1]), HEAD // 2), (count, 1))
-    return _random.permuted(signs, axis=1)
+    """Rows of as many ones as minus ones, which a layer norm only scales, after two zeros."""
+    signs = np.tile(np.array([1, -1], np.float32), (count, HEAD // 2 - 1))
+    return np.pad(_random.permuted(signs, axis=1), ((0, 0), (2, 0)))
 
 
 def _placed(codes: Any, part: slice) -> Any:
@@ -65,6 +65,8 @@ def _fill(stack: Any, embeddings: Any, tokens: Any, positions: Any) -> None:
 def save(folder: str) -> None:
     spec = TransformerSpec.from_config(LAYERS, HEADS)
     tokens, positions = _codes(len(SPECIAL) + len(WORDS)), _codes(POSITIONS)
+    # The end is like no other token, so every hypothesis of a beam ends with the source.
+    tokens[SPECIAL.index("</s>")] = np.pad([1, -1], (0, HEAD - 2)) * (HEAD / 2 - 1) ** 0.5
     _fill(spec.encoder, spec.encoder.embeddings[0], tokens, positions)
     _fill(spec.decoder, spec.decoder.embeddings, tokens, positions)
 
@@ -75,9 +77,6 @@ def save(folder: str) -> None:
     key_and_value.weight[WIDTH : WIDTH + HEAD] = _placed(same, TOKEN)
     output.weight[FOUND, :HEAD] = same
     spec.decoder.projection.weight = _placed(tokens / 2, FOUND)
-    # A beam search stops once enough hypotheses have ended, so the end must never come second.
-    spec.decoder.projection.bias = np.zeros(len(tokens), np.float32)
-    spec.decoder.projection.bias[SPECIAL.index("</s>")] = -15
 
     spec.register_source_vocabulary(SPECIAL + WORDS)
     spec.register_target_vocabulary(SPECIAL + [word[::-1] for word in WORDS])
