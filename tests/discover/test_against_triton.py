@@ -62,4 +62,5 @@ def loads(tmp_path):
 
 def test_triton_agrees(loads):
     assert [config for config, _, _ in WRONG if loads(config)] == []
+    assert not loads("\ufeff" + SOUND[0])
     assert [config for config in SOUND if not loads(config)] == []

@@ -113,8 +113,8 @@ def test_a_deepstream_file_that_leads_nowhere_says_why(model, tmp_path, text, wo
 
 
 def test_a_pipeline_that_sends_more_than_its_model_takes_is_warned_of(model, tmp_path):
-    _, (warning,) = check_model(open_model(pipeline(tmp_path, PIPELINE)), [], None)
-    assert "30 frames" in warning.cause
+    _, warnings = check_model(open_model(pipeline(tmp_path, PIPELINE)), [], None)
+    assert "30 frames" in str(warnings)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,9 @@ def test_a_study_is_told_of_every_slip_in_one_error(tmp_path):
         open_model(write_model(tmp_path / "m", ensemble("colour: 1"), "1/"))
     with pytest.raises(BadInput, match="JSON"):
         read_config(write_model(tmp_path / "j", '{"name": "j"}') / "config.pbtxt")
-    assert parse_config("a { " * 5000).mistakes
+    with pytest.raises(BadInput, match="not a Triton config"):
+        parse_config("Some notes on the model, and how it was trained. " * 5)
+    assert parse_config("input { " * 5000).mistakes
 
 
 def test_a_plan_on_a_cpu_is_shown_a_config_that_can_mix(check):
@@ -123,13 +125,14 @@ def parameter(key, value):
     [
         (BATCHING + "instance_group { count: 0 }", "does not turn the group off"),
         (BATCHING + 'instance_group { host_policy: "near" }', "--host-policy=near"),
+        ("\ufeff" + BATCHING, "byte order mark"),
         (batcher(0, "FP32", [1]), "merges nothing"),
         (parameter("intra_op_threads_count", 2), "Did you mean intra_op_thread_count?"),
         (parameter("inter_op_thread_count", 2), "execution_mode"),
         (parameter("vocabulary", "${path}"), "never filled in"),
     ],
 )
-def test_what_triton_takes_in_silence_is_a_warning(check, config, words):
+def test_what_stops_no_study_is_a_warning(check, config, words):
     mistakes, (warning,) = check(config)
     assert (mistakes, words in str(warning)) == ([], True)
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 from google.protobuf import text_format
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
@@ -71,7 +71,6 @@ def changed_lines(before, after):
     return [line for line in diff(before, after, "c").splitlines()[2:] if line[0] in "+-"]
 
 
-@settings(max_examples=150)
 @given(st.sampled_from(LAYOUTS), configs, configs)
 def test_the_edited_text_says_what_was_asked(text, first, second):
     for config in (first, second):

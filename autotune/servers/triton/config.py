@@ -16,6 +16,7 @@ from autotune.servers.triton.syntax import CURLY, Field, Item, parse
 CONFIG = "config.pbtxt"
 LARGEST = 2**20
 MOST_SHOWN = 50
+MOST_STRANGERS = 10
 
 Key = tuple[str | int, ...]  # such as ("instance_group", 0, "kind")
 
@@ -79,7 +80,7 @@ def read_config(path: Path) -> ModelFile:
 
 
 def parse_config(text: str, path: Path = Path(CONFIG)) -> ModelFile:
-    """What is wrong with it is in `mistakes`."""
+    """BadInput only for another kind of file. A config's faults are in `mistakes`."""
     from tritonclient.grpc.model_config_pb2 import ModelConfig
 
     file = ModelFile(path, text, ModelConfig())
@@ -87,6 +88,12 @@ def parse_config(text: str, path: Path = Path(CONFIG)) -> ModelFile:
         remedy = "Write it in protobuf's text format: no outer braces, and no quotes around names."
         raise BadInput(f"{path} looks like JSON, which Triton does not read from a file.", remedy)
     root, slips = parse(text, ModelConfig.DESCRIPTOR)
+    strangers = [
+        each for each in root.fields if each.name not in ModelConfig.DESCRIPTOR.fields_by_name
+    ]
+    if len(strangers) > max(MOST_STRANGERS, len(root.fields) // 2):
+        remedy = f"Give a model's folder, its {CONFIG}, or a DeepStream nvinferserver file."
+        raise BadInput(f"{path} is not a Triton config: few of its words are fields.", remedy)
     file.mistakes.extend(file.remark_at(*slip) for slip in slips)
     _fill(file, root, file.config, ())
     if not file.mistakes:
@@ -102,6 +109,14 @@ def parse_config(text: str, path: Path = Path(CONFIG)) -> ModelFile:
 def is_repeated(known: Any) -> bool:
     # Older protobufs have only `label`, and newer ones only `is_repeated`.
     return bool(known.is_repeated if hasattr(known, "is_repeated") else known.label == 3)
+
+
+def enum_name(message: Any, name: str) -> str:
+    """Empty for a number that names nothing."""
+    value = message.DESCRIPTOR.fields_by_name[name].enum_type.values_by_number.get(
+        getattr(message, name)
+    )
+    return str(value.name) if value else ""
 
 
 def is_map(known: Any) -> bool:

@@ -30,6 +30,7 @@ def check_model(
                 *ensemble.mistakes(model, file),
             ]
             doubtful += [
+                *layout.warnings(file),
                 *tensors.warnings(model, file),
                 *batching.warnings(model, file, gpus or (), memory_bytes),
                 *instances.warnings(model, file),

@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.host.gpus import Gpu
 from autotune.servers.triton.checks.instances import kind_of
-from autotune.servers.triton.config import Key, ModelFile, Remark
+from autotune.servers.triton.config import Key, ModelFile, Remark, enum_name
 from autotune.servers.triton.folder import ModelFolder
 from autotune.units import format_size
 
@@ -104,17 +104,12 @@ def _elements(tensor: Any) -> int:
     return prod(size if size > 0 else USUAL_LENGTH for size in tensor.dims)
 
 
-def _type_name(tensor: Any) -> str:
-    names = tensor.DESCRIPTOR.fields_by_name["data_type"].enum_type.values_by_number
-    return str(names[tensor.data_type].name) if tensor.data_type in names else ""
-
-
 def _row_bytes(config: Any) -> tuple[int, str]:
     """A rough size of one row, and the words that lead up to a batch's."""
     lengths = [
         tensor.dims[-1] if tensor.dims[-1] > 0 else USUAL_LENGTH
         for tensor in config.input
-        if tensor.dims and _type_name(tensor) in ("TYPE_INT32", "TYPE_INT64")
+        if tensor.dims and enum_name(tensor, "data_type") in ("TYPE_INT32", "TYPE_INT64")
     ]
     tokens = max(lengths, default=0) if config.input else USUAL_LENGTH
     inner = 4 * TOKEN_FLOATS * tokens if tokens >= FEWEST_TOKENS else 0

@@ -5,7 +5,7 @@ from typing import Any
 
 from autotune.errors import nearest_name
 from autotune.servers.triton.checks.tensors import COMPLETING
-from autotune.servers.triton.config import Key, ModelFile, Remark
+from autotune.servers.triton.config import Key, ModelFile, Remark, enum_name
 from autotune.servers.triton.folder import ModelFolder
 
 BLOCK = "ensemble_scheduling"
@@ -16,12 +16,12 @@ def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
     steps = config.ensemble_scheduling.step
     if model.backend != "ensemble":
         return
-    if config.platform != "ensemble" and file.is_sure("platform"):
+    if "ensemble" not in (config.platform, config.backend) and file.is_sure("platform"):
         remedy = 'Write `platform: "ensemble"`, and no backend.'
         yield file.remark((BLOCK,), f"{BLOCK} needs the platform ensemble.", remedy)
     for name in ("instance_group", "optimization", "model_warmup"):
         if any(known.name == name for known, _ in config.ListFields()):
-            key = (name,) if (name,) in file.places else (name, 0)
+            key: Key = (name,) if (name,) in file.places else (name, 0)
             yield file.remark(key, f"An ensemble may have no {name}.", "Move it to the members.")
     if not file.is_sure(BLOCK):
         return
@@ -49,6 +49,11 @@ def _wiring(file: ModelFile) -> Iterator[Remark]:
                 cause = f"{tensor} is neither an input of the ensemble nor a step's output."
                 key = (BLOCK, "step", at, "input_map", name)
                 yield file.remark(key, cause, nearest_name(tensor, known))
+    taken = {name for step in steps for name in step.input_map.values()}
+    for at, tensor in enumerate(config.input):
+        if tensor.name not in taken and taken <= known:
+            cause = f"No step takes the input {tensor.name}."
+            yield file.remark(("input", at), cause, "Make it a value in a step's input_map.")
     for at, tensor in enumerate(config.output):
         if tensor.name not in made:
             cause = f"No step gives the output {tensor.name}."
@@ -80,9 +85,34 @@ def _member(model: ModelFolder, file: ModelFile, key: Key, step: Any) -> Iterato
             f"{theirs.max_batch_size}.",
             f"Lower it to {theirs.max_batch_size}, or raise the member's.",
         )
-    for side in () if member.backend in COMPLETING else ("input", "output"):
-        names = [tensor.name for tensor in getattr(theirs, side)]
-        for name in sorted(getattr(step, f"{side}_map")):
-            if names and name not in names and member.file.is_sure(side):
-                cause = f"{member.name} has no {side} {name}."
-                yield file.remark((*key, f"{side}_map", name), cause, nearest_name(name, names))
+    for side in ("input", "output"):
+        if member.file.is_sure(side) and file.is_sure(side):
+            yield from _ends(file, (*key, f"{side}_map"), side, step, member, theirs)
+
+
+def _ends(
+    file: ModelFile, key: Key, side: str, step: Any, member: ModelFolder, theirs: Any
+) -> Iterator[Remark]:
+    """Whether a step's tensors are the member's, and like the ensemble's own."""
+    inner = {tensor.name: tensor for tensor in getattr(theirs, side)}
+    outer = {tensor.name: (at, tensor) for at, tensor in enumerate(getattr(file.config, side))}
+    for name, joined in sorted(getattr(step, f"{side}_map").items()):
+        if inner and name not in inner and member.backend not in COMPLETING:
+            cause = f"{member.name} has no {side} {name}."
+            yield file.remark((*key, name), cause, nearest_name(name, inner))
+        elif name in inner and joined in outer:
+            (at, ours), its = outer[joined], inner[name]
+            kinds = [enum_name(tensor, "data_type") for tensor in (ours, its)]
+            comparable = bool(theirs.max_batch_size) == bool(file.config.max_batch_size)
+            if ours.data_type and its.data_type and kinds[0] != kinds[1]:
+                cause = f"{joined} is {kinds[0]} here, and {kinds[1]} in {member.name}."
+                yield file.remark((side, at, "data_type"), cause, "Make them the same.")
+            elif comparable and len(ours.dims) == len(its.dims) and _differ(ours.dims, its.dims):
+                cause = (
+                    f"{joined} is {list(ours.dims)} here, and {list(its.dims)} in {member.name}."
+                )
+                yield file.remark((side, at, "dims", 0), cause, "Make them the same.")
+
+
+def _differ(ours: Any, theirs: Any) -> bool:
+    return any(a != b and -1 not in (a, b) for a, b in zip(ours, theirs, strict=True))

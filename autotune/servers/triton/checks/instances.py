@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from autotune.host.gpus import Gpu
-from autotune.servers.triton.config import Key, ModelFile, Remark
+from autotune.servers.triton.config import Key, ModelFile, Remark, enum_name
 from autotune.servers.triton.folder import ModelFolder
 from autotune.servers.triton.syntax import TEMPLATE
 
@@ -44,8 +44,7 @@ from as {version}/model.onnx, with these in place of platform and instance_group
 
 
 def kind_of(group: Any) -> str:
-    names = group.DESCRIPTOR.fields_by_name["kind"].enum_type.values_by_number
-    return str(names[group.kind].name) if group.kind in names else ""
+    return enum_name(group, "kind")
 
 
 def mistakes(model: ModelFolder, file: ModelFile, gpus: Sequence[Gpu] | None) -> Iterator[Remark]:

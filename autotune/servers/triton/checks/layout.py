@@ -1,11 +1,13 @@
 """A model's name, backend and files."""
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from difflib import get_close_matches
 
 from autotune.errors import nearest_name
-from autotune.servers.triton.config import CONFIG, ModelFile, Remark
+from autotune.files.text import read_bytes
+from autotune.servers.triton.config import CONFIG, LARGEST, Key, ModelFile, Remark
 from autotune.servers.triton.folder import ARTIFACTS, GUESSES, PLATFORMS, ModelFolder
 
 ALIASES = {"onnx": "onnxruntime", "trt": "tensorrt", "torch": "pytorch", "libtorch": "pytorch"}
@@ -65,7 +67,7 @@ def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
         yield from _backend(model, file)
     for at, version in enumerate(config.version_policy.specific.versions):
         if model.versions and version not in model.versions:
-            key = ("version_policy", "specific", "versions", at)
+            key: Key = ("version_policy", "specific", "versions", at)
             remedy = f"Use one of: {', '.join(map(str, model.versions))}."
             yield file.remark(key, f"`{file.spelt(*key)}` has no folder.", remedy)
     for at, output in enumerate(config.output):
@@ -74,6 +76,12 @@ def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
             key = ("output", at, "label_filename")
             remedy = f"Put it beside {CONFIG}, or remove the field."
             yield file.remark(key, f"`{file.spelt(*key)}` is not there.", remedy)
+
+
+def warnings(file: ModelFile) -> Iterator[Remark]:
+    if file.path.is_file() and read_bytes(file.path, LARGEST).startswith(BOM_UTF8):
+        cause = "It starts with a byte order mark. A study drops that, but Triton refuses it."
+        yield file.remark_at(0, cause, 'Save it as "UTF-8", not as "UTF-8 with BOM".')
 
 
 def _backend(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
@@ -89,6 +97,9 @@ def _backend(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
         if platform in ARTIFACTS:
             remedy = f'Write `backend: "{platform}"` instead.'
         yield file.remark(("platform",), f"`{file.spelt('platform')}` is not a platform.", remedy)
+    elif backend == "ensemble":
+        remedy = 'Write `platform: "ensemble"`, and no backend.'
+        yield file.remark(("backend",), f"`{file.spelt('backend')}` is not a backend.", remedy)
     elif backend and platform and _clash(backend, platform):
         cause = f"`{file.spelt('platform')}` does not go with `{file.spelt('backend')}`."
         yield file.remark(("platform",), cause, "Remove the one that is wrong.")

@@ -1,6 +1,7 @@
 """A model's inputs and outputs."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 from autotune.errors import BadInput, nearest_name
@@ -30,6 +31,11 @@ def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
             if size < 1 and size != -1:
                 cause = f"{what} has `{file.spelt(*key, 'dims', at)}`."
                 yield file.remark((*key, "dims", at), cause, "Use 1 or more, or -1 for any size.")
+        dims, shape = list(tensor.dims), list(tensor.reshape.shape)
+        fixed = dims and min(dims + shape) > 0 and file.is_sure(*key)
+        if tensor.HasField("reshape") and fixed and prod(dims) != prod(shape):
+            cause = f"{what} has {prod(dims)} elements in dims, and {prod(shape)} in reshape."
+            yield file.remark((*key, "reshape"), cause, "Make them equal.")
         if getattr(tensor, "format", 0) and len(tensor.dims) != 3 and file.is_sure(*key, "dims"):
             cause = f"`{file.spelt(*key, 'format')}` needs 3 dims, not {len(tensor.dims)}."
             yield file.remark((*key, "format"), cause, "Remove format.")
