@@ -19,7 +19,7 @@ Port = Annotated[
 Arguments = Annotated[
     list[str] | None,
     Argument(
-        metavar="[ARGS]...",
+        metavar="ARGS",
         help="INPUT OUTPUT for a command that runs to completion; otherwise passed on.",
     ),
 ]

@@ -11,13 +11,17 @@ from autotune.units import format_cpus
 # Each replica leads a session, and has signed in before it lets go of the guard's pipe.
 _GUARD = """\
 # The guard wakes when this script is gone, even by kill -9, and ends whatever is left.
+# Triton's Python backend would leave its shared memory behind.
 work=$(mktemp -d)
 mkdir "$work/pids"
 mkfifo "$work/alive"
 setsid sh -c 'trap "" HUP TERM; cat "$0/alive"; pids=$(ls "$0/pids")
-    kill -KILL $pids && sleep 1
-    for pid in $pids; do kill -KILL -$pid; done
-    rm -rf "$0"' "$work" 2>/dev/null &
+    leaked=$(for pid in $pids; do
+        for member in $(grep -l ") . [0-9]* $pid " /proc/[0-9]*/stat); do
+            grep -o "/dev/shm/triton_[a-z]*_backend_shm_region_[0-9a-f-]*" ${member%stat}maps
+        done; done)
+    for pid in $pids; do kill -KILL -$pid $pid; done
+    rm -rf "$0" $leaked' "$work" 2>/dev/null &
 guard=$!
 exec 9>"$work/alive"
 trap 'exec 9>&-; wait $guard' EXIT
@@ -58,31 +62,36 @@ fi
 [ "$1" = - ] || { [ -r "$1" ] && [ ! -d "$1" ]; } || { echo "Cannot read $1." >&2; exit 2; }
 [ "$1" = - ] || exec <"$1"
 """
-_SPLIT = """\
+_SPLIT = r"""
 # Lines are dealt like cards, so that the shares are even also when the file is sorted by length.
-LC_ALL=C sed '1s/^\\xEF\\xBB\\xBF//; s/\\r$//' | LC_ALL=C sed '$a\\' >"$work/lines"
-split -n r/{count} -e -d -a 4 "$work/lines" "$work/input-"
+(cd "$work" && LC_ALL=C awk -v replicas=$replicas '
+    NR == 1 { sub(/^\357\273\277/, "") }
+    { sub(/\r$/, ""); share = sprintf("input-%04d", (NR - 1) % replicas); print >share }')
 """
 _MERGE = """\
 [ -z "$status" ] || exit $status
+
+lines() { LC_ALL=C awk 'END { print NR }' "$@"; }
+no_output() { echo "The command exited with code 0, but wrote no output." >&2; exit 1; }
 set --
 in_order=true
 for share in "$work"/input-*; do
     [ -e "$share" ] || continue
     part=$work/output-${share##*-}
-    [ -f "$part" ] || { echo "The command wrote no output." >&2; exit 1; }
-    LC_ALL=C sed -i '$a\\' "$part"
-    [ $(wc -l <"$part") = $(wc -l <"$share") ] || in_order=false
+    [ -f "$part" ] || no_output
+    [ $(lines "$part") = $(lines "$share") ] || in_order=false
     set -- "$@" "$part"
 done
-[ $# = 0 ] || [ $(cat "$@" | wc -c) != 0 ] || { echo "The command wrote no output." >&2; exit 1; }
+$in_order || [ $(lines "$@") != 0 ] || no_output
 [ "$output" = - ] || exec >"$output"
-if [ $# -gt 1 ] && $in_order; then
-    paste -d '\\n' "$@" >"$work/merged"
-    head -n $(wc -l <"$work/lines") "$work/merged"
+if $in_order; then
+    LC_ALL=C awk 'BEGIN {
+        for (more = 1; more--;)
+            for (n = 1; n < ARGC; n++)
+                if ((getline line <ARGV[n]) > 0) { print line; more = 1 } }' "$@"
 else
-    [ $# -le 1 ] || echo "Not a line out for each line in: the replicas' output is joined." >&2
-    cat "$@" </dev/null
+    [ $# = 1 ] || echo "Not one line out for each line in: the replicas' output is joined." >&2
+    cat "$@"
 fi
 """
 
@@ -92,7 +101,7 @@ def commands(processes: Sequence[Process], files: str, port: str, port_step: int
     first = processes[0]
     change_folder = f"cd {shlex.quote(first.directory)}\n" if first.directory else ""
     if first.address is Symbol.INPUT:
-        before = _JOB_ARGUMENTS + _GUARD + _JOB_SIGNALS + _SPLIT.format(count=len(processes))
+        before = f"replicas={len(processes)}\n{_JOB_ARGUMENTS}{_GUARD}{_JOB_SIGNALS}{_SPLIT}"
         starts = (_job(one, files, replica) for replica, one in enumerate(processes))
         watch = _WATCH.format(ending="fail", unless_well=" ||")
         return "\n".join([before + change_folder, *starts, watch + _MERGE])

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -17,10 +18,11 @@ from autotune.deploy.profiles import load_profile
 from autotune.errors import DoesNotFit
 from autotune.host.describe import describe_host
 from autotune.host.topology import whole_topology
+from autotune.study.stored import open_study
 from tests.deploy.profiles import AWKWARD, write_profile
 from tests.deploy.test_export import verify_units
 from tests.host.trees import alive, host_at, make_machine, wait_until
-from tests.support import AUTOTUNE, autotune, autotune_json, toy_study
+from tests.support import AUTOTUNE, autotune, toy_study
 
 pytestmark = pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs CPUs 0 and 1")
 
@@ -79,10 +81,25 @@ def test_one_death_ends_all_with_its_code(two_replicas):
     assert os.listdir("tmp") == []
 
 
-def test_no_replica_outlives_a_killed_run(two_replicas):
-    with started([*AUTOTUNE, "run", "p.yaml", "--trust"]) as (run, any_alive):
-        run.kill()
+def test_no_replica_outlives_a_killed_script(two_replicas):
+    with started(["out/start.sh"]) as (script, any_alive):
+        script.kill()
         wait_until(lambda: not (any_alive() or os.listdir("tmp")), 10)
+
+
+def test_nor_does_the_shared_memory_of_a_replicas_worker(host):
+    region = Path(f"/dev/shm/triton_python_backend_shm_region_{os.urandom(8).hex()}")
+    region.write_text("x")
+    worker = "import mmap, os, sys, time; held = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 1)\n"
+    worker += "print(os.getpid(), flush=True); time.sleep(60)"
+    words = ('"$1" -S -c "$2" "$3" >pids-$0 & wait', "{port}", sys.executable, worker, str(region))
+    export(profile_of({"replicas": 2}, "sh", "-c", *words), "server", Path("out"), host, False)
+    try:
+        with started(["out/start.sh"]) as (script, _):
+            script.kill()
+            wait_until(lambda: not region.exists(), 10)
+    finally:
+        region.unlink(missing_ok=True)
 
 
 def two_free_ports():
@@ -106,17 +123,19 @@ def test_a_study_of_replicas_and_then_the_same_set_from_run_and_the_script(host,
     keys = {"space": {"replicas": [1, 2], "workers": 4}, "baseline": {"workers": 4}, "trials": 2}
     study = toy_study(tmp_path, "--slots", 1, "--record", record, **keys)
     autotune("study", "--config", study, "--server-cpus", "0-1")
-    (two,) = (t for t in autotune_json("trials")["trials"] if t["settings"]["replicas"] == 2)
-    assert two["state"] == "ok"
+    stored = open_study(Path("results"), None)
+    two = next(run for run in stored.runs if run.settings["replicas"] == 2)
+    assert two.state == "ok"
 
     def starts():
         return [json.loads(line) for line in record.read_text().splitlines()]
 
     assert {tuple(start["cpus"]) for start in starts()} == {(0, 1), (0,), (1,)}
-    autotune("export", "--trial", two["number"], "-o", "p.yaml")
+    Path("p.yaml").write_text(stored.profile(two.number).text())
     export(load_profile("p.yaml"), "server", Path("out"), host, False)
     ask = build_opener(ProxyHandler({})).open
-    for command in ([*AUTOTUNE, "run", "p.yaml", "--trust", "--port", "PORT"], ["out/start.sh"]):
+    run = [*AUTOTUNE, "run", "p.yaml", "--trust", "--port", "PORT"]
+    for command, ending in ((run, signal.SIGKILL), (["out/start.sh"], signal.SIGTERM)):
         record.unlink()
         port = two_free_ports()
         command = [str(port) if word == "PORT" else word for word in command]
@@ -125,11 +144,22 @@ def test_a_study_of_replicas_and_then_the_same_set_from_run_and_the_script(host,
                 for url in (f"http://127.0.0.1:{port + n}/" for n in (0, 1)):
                     wait_until(lambda url=url: not fails(lambda: ask(url, b'{"x": 1}').close()))
             finally:
-                process.terminate()
-        assert process.returncode == 128 + signal.SIGTERM
+                process.send_signal(ending)
+        assert process.returncode == (-ending if ending == signal.SIGKILL else 128 + ending)
         seen = sorted((int(start["argv"][1]), start["cpus"]) for start in starts())
         assert seen == [(port, [0]), (port + 1, [1])]
-        assert not any(alive(start["pid"]) for start in starts())
+        wait_until(lambda: not any(alive(start["pid"]) for start in starts()), 10)
+
+
+def test_a_runtime_ships_as_a_module_and_a_drop_in(host):
+    server = {"kind": "onnxruntime", "model": "/models/m.onnx"}
+    path = write_profile(Path("p.yaml"), {"replicas": 2}, server=server, server_cpus="0-1")
+    profile = load_profile(str(path))
+    (module,) = export(profile, "server", Path("out"), host, False).files
+    assert "# Unconfirmed" in module.read_text() and compile(module.read_text(), "", "exec")
+    done = export(profile, "systemd", Path("units"), host, False)
+    (drop_in,) = done.files
+    assert "CPUAffinity=0-1" in drop_in.read_text() and "no unit of its own" in " ".join(done.notes)
 
 
 def test_systemd_gets_a_unit_for_each_node(host_root):

@@ -21,6 +21,7 @@ from autotune.servers.command import CommandServer
 from autotune.servers.server import Demand
 from autotune.units import format_cpus, parse_cpus
 from tests.host.trees import alive, host_at, make_machine, wait_until
+from tests.nvml import GIB, fake_gpus  # noqa: F401
 
 # Node 0 is nearest to node 2, and node 1 to node 3.
 FOUR_NODES = ["10 22 12 22", "22 10 22 12", "12 22 10 22", "22 12 22 10"]
@@ -177,6 +178,15 @@ def test_the_memory_limit_is_on_the_sum(owner):
     hungry = "import time; held = b'x' * (40 << 20); time.sleep(60)"
     with owner.running(pythons(hungry, (), ()), LOG, 70 << 20) as server:
         assert wait_until(server.death) == "went over the memory limit of 70 MiB"
+
+
+def test_so_is_the_gpu_memory_limit(owner, fake_gpus):  # noqa: F811
+    uuids = fake_gpus({}, {"processes": [{"command": "on-the-gpu", "memory": 3 * GIB}]})
+    launch = pythons("import time; time.sleep(60)", *[["on-the-gpu"]] * 2, gpus=(uuids[1],))
+    with owner.running(launch, LOG, None, 5 * GIB) as server:
+        assert wait_until(server.death) == "went over the GPU memory limit of 5.0 GiB"
+        assert server.over_gpu_limit and not server.out_of_memory
+        assert server.usage({}, 1)[0].gpu_memory_bytes == 6 * GIB
 
 
 def test_workers_have_pipes_links_and_their_gpus(owner, tmp_path):

@@ -12,6 +12,7 @@ import yaml
 
 from autotune.deploy.export import export
 from autotune.deploy.profiles import load_profile
+from autotune.deploy.run import check_job_files
 from autotune.errors import BadInput, Infeasible
 from autotune.files.study_file import ServerSpec
 from autotune.host.owner import owning
@@ -19,6 +20,7 @@ from autotune.launch import Launch
 from autotune.servers.catalog import open_server
 from autotune.servers.server import Demand, Share
 from autotune.study.completion import read_lines, run_to_completion
+from autotune.study.stored import open_study
 from tests.deploy.profiles import write_profile
 from tests.host.trees import alive, as_root, host_at, make_machine, wait_until
 from tests.support import autotune, autotune_json
@@ -139,12 +141,13 @@ def test_input_and_output_are_knobs_to_a_server_and_a_port_is_a_mistake():
 @two_cores
 @pytest.mark.parametrize(
     ("name", "replicas", "count"),
-    [("both", 2, 5), ("stdout", 2, 4), ("stdin", 1, 5), ("filter", 2, 1), ("filter", 2, 0)],
+    [("both", 2, 5), ("stdout", 2, 4), ("stdin", 1, 5), ("filter", 2, 1)],
 )
 def test_the_script_splits_and_merges_the_same_way(script, name, replicas, count):
     command = [script(*COMMANDS[name], replicas=replicas), as_saved_on_windows(LINES[:count]), "-"]
     written = subprocess.run(command, check=True, capture_output=True).stdout
     assert written == b"".join(line + b"\n" for line in SHOUTED[:count])
+    assert subprocess.run([command[0], "-", "-"], input=b"", capture_output=True).stdout == b""
 
 
 @two_cores
@@ -187,14 +190,15 @@ def test_a_study_tries_replicas_unasked_and_run_starts_the_same(host_root):
     }
     Path("study.yaml").write_text(yaml.safe_dump(study))
     result = autotune_json("study", "--config", "study.yaml")
-    trials = autotune_json("trials")["trials"]
-    assert {(t["settings"]["replicas"], t["state"]) for t in trials} == {(1, "ok"), (2, "ok")}
+    stored = open_study(Path("results"), None)
+    assert {(run.settings["replicas"], run.state) for run in stored.runs} == {(1, "ok"), (2, "ok")}
     assert result["verdict"] in ("gain", "no_gain_shown")
 
-    (two,) = {t["number"] for t in trials if t["settings"]["replicas"] == 2}
-    autotune("export", "--trial", two, "-o", "p.yaml")
+    two = next(run for run in stored.runs if run.settings["replicas"] == 2)
+    Path("p.yaml").write_text(stored.profile(two.number).text())
     Path("cpus").unlink()
     autotune("run", "p.yaml", "--trust", "in é.txt", "done.txt")
     assert Path("done.txt").read_bytes() == b"".join(line + b"!\n" for line in lines)
     assert sorted(Path("cpus").read_text().split()) == ["0", "1"]
-    assert "--force" in autotune("run", "p.yaml", "--trust", "-", "done.txt", expect=2).stderr
+    with pytest.raises(BadInput, match="exists"):
+        check_job_files(["-", "done.txt"], force=False)

@@ -45,7 +45,7 @@ def _module_bundle(deployment: Deployment, caveats: list[str], out: Path) -> Bun
     """A runtime's module starts its own workers, inside the user's program."""
     process, folder = deployment.process, shlex.quote(str(out.absolute()))
     if wanted := variables(process, {Symbol.FILES: folder}):
-        caveats.append(f"Start the program that uses it with: {' '.join(wanted)}")
+        caveats.append(f"It was measured with these set before Python started: {' '.join(wanted)}")
     if process.user:
         caveats.append(f"It was measured under the user {process.user}.")
     files = dict(deployment.launch.files)
