@@ -3,32 +3,49 @@
 import json
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from autotune.files.document import Document
-from autotune.files.study_file import SERVER_KINDS, Conditions, LoadSpec, ServerSpec
+from autotune.files.study_file import SERVER_KINDS, ServerSpec
 from autotune.host.owner import owning
-from autotune.host.topology import read_topology
-from autotune.knobs import AnyValue, Choice, normalise
+from autotune.host.replicas import REPLICAS_ACCEPTS
+from autotune.knobs import REPLICAS, AnyValue, Choice, Knob, normalise
 from autotune.launch import Symbol
-from autotune.load.run import run_load
-from autotune.load.traffic import prepare
-from autotune.servers.assemble import assemble, demand_for
 from autotune.servers.catalog import KINDS, check_settings, open_server
 from autotune.servers.server import Demand, Share
-from tests.host.trees import host_at, wait_until
+from autotune.study.runs import Run
+from autotune.study.setup import set_up
+from autotune.study.trial import Trials
+from tests import triton_wheel
+from tests.host.trees import host_at
 from tests.servers.support import hollow_model
 from tests.support import REPO
 
 DEMAND = Demand(rows=8, in_flight=48, concurrency=48)
+SHARE = Share(4, DEMAND, private=True, cores=tuple(frozenset({cpu}) for cpu in range(4)))
+
+FORMS = [*SERVER_KINDS, "embedded", "completion"]
+ENGINES = ("triton", "onnxruntime", "ctranslate2")
 
 
-@pytest.fixture(params=[*SERVER_KINDS, "embedded"])
+@pytest.fixture(params=FORMS)
 def spec(request, tmp_path, stand_in, demo_cache):
+    if request.param == "triton":
+        triton_wheel.need()
     toy = [sys.executable, str(REPO / "tests" / "toy_server.py")]
     return {
         "tfserving": ServerSpec(kind="tfserving", model=str(hollow_model(tmp_path / "m" / "3"))),
+        "triton": ServerSpec(kind="triton", embedded=True),
+        "onnxruntime": ServerSpec(kind="onnxruntime"),
+        "ctranslate2": ServerSpec(kind="ctranslate2"),
+        "completion": ServerSpec(
+            kind="command",
+            command=("sed", "-n", "w {output}", "{input}"),
+            env={"WORKERS": "{workers}"},
+            protocol="none",
+        ),
         "embedded": ServerSpec(kind="tfserving", embedded=True),
         "command": ServerSpec(
             kind="command", command=(*toy, "--port={port}", "--workers={workers}"), protocol="http"
@@ -56,7 +73,7 @@ def test_the_resolved_spec_opens_the_same_server_from_anywhere(spec, monkeypatch
     server = open_server(spec)
     monkeypatch.chdir("/")
     again = open_server(ServerSpec.model_validate(json.loads(json.dumps(server.spec.plain()))))
-    settings, share = normalise({}, knobs_of(server, 4)), Share(4, DEMAND, private=True)
+    settings, share = normalise({}, knobs_of(server, 4)), SHARE
     assert (again.spec, again.target, again.engine) == (server.spec, server.target, server.engine)
     assert again.launch(settings, share) == server.launch(settings, share)
     assert again.fingerprint() == server.fingerprint()
@@ -65,7 +82,8 @@ def test_the_resolved_spec_opens_the_same_server_from_anywhere(spec, monkeypatch
 @pytest.mark.parametrize("cpus", [1, 2, 48, 512])
 def test_every_value_that_it_offers_is_one_that_a_profile_may_hold(spec, cpus):
     server = open_server(spec)
-    knobs = {knob.name: knob for knob in knobs_of(server, cpus)}
+    replicas = Knob(REPLICAS, "server", REPLICAS_ACCEPTS, Choice((1,)), 1)
+    knobs = {knob.name: knob for knob in (replicas, *knobs_of(server, cpus))}
     offered = [{name: value} for name, k in knobs.items() for value in (k.default, *ends(k.search))]
     guesses = server.first_guesses(cpus, DEMAND)
     for settings in (*offered, *guesses):
@@ -73,38 +91,56 @@ def test_every_value_that_it_offers_is_one_that_a_profile_may_hold(spec, cpus):
         assert check_settings(settings, server.spec, Document(), "settings") == settings
     assert len(guesses) <= 5
     for index, knob in enumerate(knobs.values()):
-        assert knob.when is None or knob.when[0] in list(knobs)[:index]
+        earlier = {*(knob.threads_of or ()), *(knob.when or ())[:1]}
+        assert earlier <= set(list(knobs)[:index])
+        # One value to search is a pin, which every winner would then carry as a change.
+        assert len(set(ends(knob.search))) > 1 or set(ends(knob.search)) == {knob.default}
 
 
 def test_every_knob_reaches_the_launch(spec):
     server = open_server(spec)
-    knobs, share = knobs_of(server, 4), Share(4, DEMAND, private=True)
+    knobs, share = knobs_of(server, 4), SHARE
     for knob in knobs:
         when = dict([knob.when] if knob.when else [])
         first, *_, last = (normalise(when | {knob.name: v}, knobs) for v in ends(knob.search))
         assert server.launch(first, share) != server.launch(last, share), knob.name
 
 
-def test_real_clients_get_a_port(spec):
+def test_real_clients_get_a_port_of_the_real_server(spec):
     server = open_server(spec, here=False)
-    launch = server.launch(normalise({}, knobs_of(server, 4)), Share(4, DEMAND, private=False))
-    assert [process.address for process in launch.processes] == [Symbol.PORT]
+    launch = server.launch(normalise({}, knobs_of(server, 4)), replace(SHARE, private=False))
+    assert ([one.address for one in launch.processes] == [Symbol.PORT]) == server.has_client
     assert not server.engine.embedded
     assert server.explain("") is None
 
 
-def test_its_first_guess_starts_and_admits_the_whole_load(spec, host_root, tmp_path):
-    server, host = open_server(spec), host_at(host_root)
-    server.prepare(print)
-    (tmp_path / "bodies.jsonl").write_text('{"x": 1}\n')
-    rows = {"batch_size": 2} if server.signature() else {"input_data": "bodies.jsonl"}
-    load = LoadSpec(concurrency=48, warmup="0s", duration="200ms", **rows)
-    demand, topology = demand_for(Conditions(load=load), 2), read_topology(host)
-    settings = normalise([*server.first_guesses(1, demand), {}][0], knobs_of(server, 1))
-    launch = assemble(server, settings, topology, topology.cpus, demand, private=True)
-    traffic = prepare(server.target, load, server.signature(), seed=0)
-    with owning(host, "test", False) as owner, owner.running(launch, tmp_path / "log", None) as up:
-        wait_until(lambda: up.listening() or up.death())
-        assert not up.death(), (tmp_path / "log").read_text()
-        measurement = run_load(traffic, up.address, load, min_requests=100).measurement
-    assert (measurement.errors, measurement.requests >= 100) == (0, True)
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize(
+    "spec",
+    [pytest.param(form, marks=[pytest.mark.engines] * (form in ENGINES)) for form in FORMS],
+    indirect=True,
+)
+def test_its_first_guess_starts_and_admits_the_whole_load(spec, replicas, host_root, tmp_path):
+    served = open_server(spec).has_client
+    (tmp_path / "lines.jsonl").write_text('{"x": 1}\n' * 100)
+    load = {"concurrency": 48, "warmup": "0s", "duration": "200ms"}
+    study = {"server": spec.plain(), "load": load, "tune": ["server"], "server_cpus": "0-1"}
+    # A confirmation goes on until it has enough requests to test that rate, which is over 100.
+    study |= {"space": {REPLICAS: replicas}, "max_error_rate": "2.9%" if served else "0"}
+    if spec.command:
+        load["input_data"] = "lines.jsonl"
+        study["baseline"] = {"workers": 2}
+    else:
+        load["batch_size"] = 2
+    host, watcher = host_at(host_root), SimpleNamespace(say=print)
+    setup = set_up(Document(data=study), host, None, watcher)
+    plan = setup.plan([])
+    setup.prepare_traffic(watcher)
+    settings = plan.space.nearest([*plan.space.guesses, {}][0])
+    run = Run(state="running", number=1, role="confirm", step="", host="", settings=settings)
+    with owning(host, "test", False) as owner:
+        outcome = Trials(setup, plan, owner, tmp_path).measure(run, None)
+    assert (outcome.state, outcome.reason, outcome.metrics.errors) == ("ok", None, 0)
+    assert outcome.metrics.requests >= (100 if served else 1)
+    assert outcome.metrics.server.peak_memory_bytes > 0
+    assert len(list((tmp_path / "logs").iterdir())) == replicas

@@ -5,6 +5,7 @@ import re
 from autotune.host.allocator import allocator_knob
 from autotune.host.kernel import KERNEL_KNOBS
 from autotune.host.placement import PLACEMENT_ACCEPTS, placement_knobs
+from autotune.host.replicas import replicas_knob
 from autotune.host.topology import whole_topology
 from autotune.knobs import IntRange, spell
 from autotune.servers.server import Demand
@@ -25,6 +26,8 @@ def expected_rows(topology):
         yield knob.name, knob.help, str(PLACEMENT_ACCEPTS[knob.name]), spell(knob.default)
     allocator = allocator_knob()
     yield allocator.name, allocator.help, str(allocator.accepts), allocator.default
+    replicas = replicas_knob(topology, topology.cpus, named_only=True)
+    yield replicas.name, replicas.help, shown(replicas.accepts), spell(replicas.default)
     for knob in tfserving_knobs(32, 32, Demand(rows=64, in_flight=48, concurrency=48), {}):
         yield knob.name, knob.help, shown(knob.accepts), spell(knob.default), shown(knob.search)
 
