@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
-from autotune.host.gpus import VISIBLE
+from autotune.deploy.formats.common import own_environment, parts_of
 from autotune.host.spawn import names
 from autotune.launch import Process, Symbol, Template
 from autotune.units import format_cpus
@@ -129,21 +129,6 @@ def variables(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
         f"{name}={_word(value, symbols)}{inherited.get(name, '')}"
         for name, value in own_environment(process).items()
     ]
-
-
-def own_environment(process: Process) -> dict[str, Template]:
-    """The variables that the launch sets, its allocator first among the preloads."""
-    env = dict(process.env)
-    if process.gpus is not None:
-        env[VISIBLE] = ",".join(process.gpus)
-    if process.preload:
-        rest = (":", *parts_of(env["LD_PRELOAD"])) if env.get("LD_PRELOAD") else ()
-        env["LD_PRELOAD"] = (":".join(process.preload), *rest)
-    return env
-
-
-def parts_of(template: Template) -> tuple[str | Symbol, ...]:
-    return (template,) if isinstance(template, str) else template
 
 
 def _job(process: Process, files: str, replica: int) -> str:

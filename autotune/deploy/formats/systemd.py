@@ -18,9 +18,9 @@ from autotune.deploy.formats.common import (
     export_topology,
     header,
     not_carried,
+    own_environment,
     server_settings,
 )
-from autotune.deploy.shell import own_environment
 from autotune.deploy.unit_text import unit_word
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
