@@ -184,6 +184,12 @@ def test_the_limit_never_refuses_a_request(tmp_path):
     assert opened(folder).first_guesses(4, bulk)[0]["max_batch_size"] == 256
 
 
+def test_on_one_cpu_the_threads_stay_as_they_are(tmp_path):
+    server = opened(model(tmp_path / "m", BATCHED))
+    assert knobs_of(server, cpus=1)["intra_op_thread_count"].search.values == (0,)
+    assert not any("intra_op_thread_count" in each for each in server.first_guesses(1, DEMAND))
+
+
 def test_a_model_with_no_config_starts_from_what_triton_would_give_it(tmp_path):
     server = opened(model(tmp_path / "m", None))
     assert server.launch(baseline(server), SHARE).files == {}

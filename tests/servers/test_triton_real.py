@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from autotune.load.run import run_load
 from autotune.load.traffic import NotReady, fetch_signature, prepare
 from autotune.servers.assemble import assemble
 from autotune.servers.server import Demand
+from autotune.servers.triton.log import explain
 from autotune.servers.triton.program import ONNX_BACKEND
 from autotune.servers.triton.server import Triton
 from tests import triton_wheel
@@ -257,3 +259,32 @@ def test_why_a_model_does_not_load_is_read_from_the_log(
     assert said in cause.text
     assert cause.fatal
     assert "\\n" not in json.dumps(cause.text)
+
+
+@pytest.mark.parametrize(
+    ("config", "flag", "said"),
+    [
+        (None, "--frobnicate=1", "does not know the flag --frobnicate"),
+        (None, "--allow-http=false", "another process listens on 127.0.0.1:"),
+        (ONNX, "--allow-http=false", "lacks the backend 'onnxruntime'"),
+        (PYTHON + "max_batch_size: -1", "--allow-http=false", "must be non-negative"),
+    ],
+)
+def test_why_the_server_does_not_start_is_read_from_the_log(tmp_path, config, flag, said):
+    (tmp_path / "models").mkdir()
+    if config:
+        model(tmp_path / "models" / "m", config)
+    argv, environment = triton_wheel.triton_command()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        argv += ["--model-repository=models", "--allow-metrics=false", flag]
+        argv += ["--grpc-address=127.0.0.1", f"--grpc-port={taken.getsockname()[1]}"]
+        done = subprocess.run(argv, env=environment, capture_output=True, timeout=60)
+    assert said in explain((done.stdout + done.stderr).decode(errors="replace")).text
+
+
+def test_a_study_of_a_sequence_model_plans_with_no_batching(tmp_path):
+    folder = model(tmp_path / "m", ONNX + "max_batch_size: 4 sequence_batching { }")
+    flags = ("--server", "triton", "--embedded", "--model", folder, "--shape", "x:3", "--dry-run")
+    plan = autotune("study", *flags, "--tune", "server")
+    assert "cpu_instances" in plan.stdout + plan.stderr
+    assert "dynamic_batching" not in plan.stdout + plan.stderr

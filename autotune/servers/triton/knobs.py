@@ -102,6 +102,8 @@ def model_knobs(model: Model, cpus: int, gpus: int, demand: Demand) -> list[Knob
 
 
 def _knob(name: str, search: IntRange | Choice, default: Value, help: str) -> Knob:
+    if isinstance(search, IntRange) and search.low == search.high:
+        search = Choice((default,))  # any other single value would be forced on every trial
     return Knob(name, "server", ACCEPTS[name], search, default, help=help)
 
 
@@ -154,7 +156,7 @@ def prefixed(knob: Knob, prefix: str) -> Knob:
 
 def model_guesses(knobs: list[Knob], cpus: int, demand: Demand) -> list[Settings]:
     """As many for each model, so that an ensemble's members can take theirs together."""
-    by_name = {knob.name: knob for knob in knobs}
+    by_name = {knob.name: knob for knob in knobs if knob.search != Choice((knob.default,))}
     on_gpus = [name for name in by_name if device_of(name) not in (None, CPU)]
 
     def guess(on_cpu: int, on_gpu: int, share: int, delay: int) -> Settings:
