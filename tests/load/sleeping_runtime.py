@@ -1,0 +1,36 @@
+"""A worker whose runtime sleeps: python sleeping_runtime.py CALLERS LOADING_S.
+
+A payload is `SECONDS`, `raise` or `exit`. A reply counts the results written out so far, and the
+most calls that ever ran at once.
+"""
+
+import itertools
+import os
+import sys
+import time
+
+from autotune.load.client import frames
+from autotune.load.client.direct import Runtime, serve
+
+written, running, most = itertools.count(1), [], 0
+
+
+def call(payload):
+    global most
+    if payload == "raise":
+        raise ValueError("index 7 is\nout of range")
+    if payload == "exit":
+        os._exit(3)
+    running.append(payload)
+    most = max(most, len(running))
+    time.sleep(float(payload))
+    running.pop()
+
+
+def write(result, whole):
+    counts = {"written": next(written), "most": most}
+    return frames.dumps({name: ("O", (1,), [count]) for name, count in counts.items()})
+
+
+time.sleep(float(sys.argv[2]))
+serve(Runtime(int(sys.argv[1]), bytes.decode, call, write), 0, 1)
