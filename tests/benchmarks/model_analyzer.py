@@ -58,6 +58,8 @@ VERSION = "1.58.0"
 ANALYZER = WHEEL.folder.with_name(f"model-analyzer-{VERSION}")
 MOST_SHARE = 1 / 3
 RISK = 0.05
+# The baseline keeps each request waiting for most of a second, so it is slow to count as steady.
+TIMING = "--warmup 0.5s --duration 1.5s"
 # Only to see that this script works.
 TINY = {
     "run_config_search_max_model_batch_size": 2,
@@ -185,7 +187,8 @@ def run_study(work, options):
     words += shlex.split(options.study_flags)
     began = time.monotonic()
     study = autotune_json("study", *words, "--results-dir", work / "studies")
-    return {"seconds": time.monotonic() - began, "concurrency": options.concurrency, **study}
+    seconds, flags = time.monotonic() - began, shlex.join(map(str, words))
+    return {**study, "seconds": seconds, "flags": flags, "concurrency": options.concurrency}
 
 
 def kept(path, again, run):
@@ -233,7 +236,7 @@ def parse_options():
     parser.add_argument("--again", choices=("analyzer", "study"), action="append", default=[])
     parser.add_argument("--time-budget", default="150s")
     parser.add_argument("--concurrency", type=int, default=256, help="of our study's load")
-    parser.add_argument("--study-flags", default="", help="as in --study-flags='--trials 12'")
+    parser.add_argument("--study-flags", default=TIMING, help=f"default: '{TIMING}'")
     parser.add_argument("--pairs", type=int, default=6)
     parser.add_argument("--duration", default="4s", help="of each reading of a pair")
     parser.add_argument("--tiny", action="store_true", help="a search too small to mean anything")
@@ -267,6 +270,7 @@ def main():
     print("  " + ", ".join(f"{name} {value}" for name, value in its["best"].items()))
     ours = kept(work / "study.json", "study" in again, lambda: run_study(work, options))
     print(f"Our study: {ours['seconds']:.0f} s, {ours['server_starts']} starts")
+    print(f"  autotune study {ours['flags']}")
     print(f"  {ours['verdict']} {ours['gain']} {ours['changes']}")
     share = ours["seconds"] / its["seconds"]
     print(f"Ours took {share:.2f} of its time ({1 / share:.1f} times as fast)")

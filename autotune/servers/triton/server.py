@@ -81,7 +81,8 @@ class Triton(Server):
                 missing for each in (folder, *folder.members()) for missing in missing_files(each)
             ]
             asked = folder.version if spec.model_version is None else spec.model_version
-            model, version = str(folder.path), served_version(folder, asked)
+            model = str(folder.file.path if folder.bare and folder.file else folder.path)
+            version = served_version(folder, asked)
             self._models, self._rows = models_of(folder, version), folder.client_rows
         self._asked = asked_for = self._models[0]
         if spec.model_name not in (None, asked_for.name):
