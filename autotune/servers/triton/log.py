@@ -18,7 +18,7 @@ _CAUSES = (
     (
         r"unrecognized option '(--[\w-]+)",
         "the server does not know the flag ",
-        "Use Triton 2.41 or later.",
+        "Use a newer Triton.",
         True,
     ),
     (
