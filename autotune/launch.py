@@ -12,7 +12,6 @@ class Symbol(Enum):
     PORT = "port"
     SOCKET = "socket"  # the path of a Unix socket
     FILES = "files"  # the folder that holds Launch.files and Launch.links
-    SHM = "shm"  # a trial's own prefix for names in /dev/shm, which are removed after it
     PIPE = "pipe"  # an address only: a worker that takes its load on stdin, and answers on stdout
     INPUT = "input"  # the file with this process's lines, for a command that runs to completion
     OUTPUT = "output"  # and the file that it writes

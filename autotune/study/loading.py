@@ -9,6 +9,7 @@ from autotune.files.study_file import LoadSpec
 from autotune.host.memory import safe_limit
 from autotune.host.running import Running
 from autotune.load.run import TIMEOUT_S, LoadResult, run_load
+from autotune.load.steady import LEAST_WINDOWS, Steadiness
 from autotune.load.traffic import Traffic
 from autotune.measurement import Measurement
 from autotune.study import bulk
@@ -21,6 +22,16 @@ from autotune.study.setup import Setup
 from autotune.units import format_size
 
 HOPELESS = 0.5  # of the best score so far
+BUDGET_S_A_WINDOW = 15
+
+
+def _within(time_budget: float | None) -> Steadiness:
+    """A load that never settles may take a tenth of the budget, and no more."""
+    usual = Steadiness()
+    if not time_budget:
+        return usual
+    windows = max(LEAST_WINDOWS, int(time_budget / BUDGET_S_A_WINDOW))
+    return replace(usual, most_windows=min(windows, usual.most_windows))
 
 
 @dataclass
@@ -81,6 +92,7 @@ class Loading:
             min_requests=min_requests,
             counters=server.counters,
             give_up=give_up,
+            steadiness=_within(setup.spec.time_budget),
             timeout=max(TIMEOUT_S, patience or 0),
         )
         server.usage({}, 1)  # a last look at its memory, which may end it
