@@ -22,6 +22,7 @@ USUAL_BATCH = 32  # as in CTranslate2's translate_file and translate_iterable
 MOST_BATCH = 16384
 POOL = 512  # sentences
 _USUAL_TOKENS, _MOST_TOKENS = 18, 60  # of a generated sentence
+_WORD_STARTS = ("▁".encode(), "Ġ".encode())  # of SentencePiece, and of byte-level BPE
 _ONE_A_LINE = "Give UTF-8 text with a sentence a line, and spaces between its tokens."
 
 Sentence = Sequence[bytes]
@@ -89,7 +90,10 @@ def _unknown_tokens(pool: Sequence[Sentence], vocabulary: Sequence[bytes], path:
     tokens = [token for sentence in pool for token in sentence]
     unknown = [token for token in tokens if token not in known]
     share = len(unknown) / len(tokens)
-    if share > 0.5:
+    # A subword vocabulary knows many plain words too, but only as the ends of longer ones.
+    marks = sum(token.startswith(_WORD_STARTS) for token in vocabulary) > len(vocabulary) / 10
+    unmarked = marks and not any(token.startswith(_WORD_STARTS) for token in tokens)
+    if share > 0.5 or (unknown and unmarked):
         raise BadInput(
             f"{path} is not tokenised for this model: {share:.0%} of its tokens, such as "
             f"{unknown[0].decode()[:40]!r}, are not in the vocabulary.",

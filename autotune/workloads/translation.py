@@ -49,7 +49,7 @@ def _fill(stack: Any, embeddings: Any, tokens: Any, positions: Any) -> None:
     stack.position_encodings.encodings = _placed(positions, POSITION)
     _norm(stack.layer_norm)
     for layer in stack.layer:
-        attentions = [(layer.self_attention, (3,))]
+        attentions: list[tuple[Any, tuple[int, ...]]] = [(layer.self_attention, (3,))]
         if hasattr(layer, "attention"):
             attentions.append((layer.attention, (1, 2)))
         for attention, fused in attentions:

@@ -1,5 +1,6 @@
 """A translator's input."""
 
+import json
 from pathlib import Path
 from statistics import fmean
 
@@ -85,3 +86,11 @@ def test_bad_input_is_named(traffic_of, content, load, words):
 
 def test_some_unknown_tokens_are_only_mentioned(traffic_of):
     assert "(25% unknown tokens)" in traffic_of(b"w1 w2 w3 house\n").description
+
+
+def test_plain_words_are_not_taken_for_a_subword_models_tokens(traffic_of):
+    pieces = WORDS + [f"▁{word}" for word in WORDS[5:]]
+    Path("ende/shared_vocabulary.json").write_text(json.dumps(pieces))
+    with pytest.raises(BadInput, match="not tokenised"):
+        traffic_of(b"w1 w2 w3 house\n")
+    assert traffic_of("▁w1 w2 ▁w3 house\n".encode()).rows

@@ -129,7 +129,8 @@ class OnnxRuntime(Runtime):
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         guesses: list[Settings] = [{PROVIDER: CUDA}] if _built_for_cuda() and self._gpus else []
         guesses += [{REPLICAS: count, INTRA_OP: cpus // count} for count in splits(cpus)]
-        return [*guesses, {INTRA_OP: cpus, SPINNING: False}][:5]
+        guesses.append({INTRA_OP: cpus, SPINNING: False})
+        return guesses[:5]
 
     def constants(self, settings: Mapping[str, Value], share: Share) -> dict[str, object]:
         values = {name: settings.get(name, knob.default) for name, knob in _KNOBS.items()}

@@ -140,7 +140,8 @@ class Runtime(Server):
 
 def _place(process: Process) -> tuple[list[int] | None, tuple[str, list[int]] | None]:
     policy = process.memory_policy
-    return sorted(process.cpus or ()) or None, policy and (policy.mode, sorted(policy.nodes))
+    memory = (policy.mode, sorted(policy.nodes)) if policy else None
+    return sorted(process.cpus or ()) or None, memory
 
 
 def splits(cpus: int) -> list[int]:
