@@ -41,7 +41,7 @@ def demand_for(conditions: Conditions, rows: int) -> Demand:
     if conditions.objective == "bulk":
         chunk_rows = min(conditions.rows or MOST_CHUNK_ROWS, MOST_CHUNK_ROWS)
         in_flight = max(concurrency, MOST_BULK_IN_FLIGHT)
-        return Demand(rows, in_flight, concurrency, chunk_rows=chunk_rows)
+        return Demand(rows, in_flight, concurrency, load.batch_size, chunk_rows)
     usual_rows = load.batch_size or (rows if load.input_data else 1)
     return Demand(rows, in_flight, concurrency, min(rows, usual_rows))
 

@@ -61,3 +61,11 @@ def test_plain_bodies_cannot_be_cut_so_only_the_requests_in_flight_are_searched(
     assert plan["objective"]["name"] == "bulk"
     assert plan["baseline"]["requests_in_flight"] == 4
     assert set(plan["space"]) == {"workers", "requests_in_flight"}
+
+
+@pytest.mark.parametrize("kind", ["onnxruntime", "ctranslate2"])
+def test_a_runtimes_chunk_is_its_batch_size_and_starts_from_the_users(kind):
+    plan = autotune_json("study", "--server", kind, "--rows", 5000, "-b", 24, "--dry-run")
+    assert plan["baseline"]["batch_size"] == 24
+    assert len(plan["space"]["batch_size"]) > 5
+    assert "requests_in_flight" not in plan["space"]
