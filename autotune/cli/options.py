@@ -8,6 +8,10 @@ from typer import Argument, Option
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
 ResultsDir = Annotated[Path, Option(metavar="DIR", help="Where studies are stored.")]
+Storage = Annotated[
+    str | None,
+    Option(metavar="URL", help="A database that several hosts share: postgresql://USER@HOST/NAME."),
+]
 HostRoot = Annotated[
     Path | None,
     Option(
