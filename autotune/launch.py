@@ -48,7 +48,39 @@ class Process:
 
 
 @dataclass(frozen=True)
+class Bind:
+    source: str  # on the host
+    target: str
+    read_only: bool = True
+
+
+@dataclass(frozen=True)
+class Container:
+    """A process's argv follows the entry point, and its binding is the container's cpuset."""
+
+    engine: str
+    image: str
+    entrypoint: tuple[str, ...] | None = None  # None leaves the image's own
+    mounts: tuple[Bind, ...] = ()  # beside the FILES folder
+    network: Literal["none", "bridge", "host"] = "host"
+    workdir: str | None = None
+    user: str | None = None
+    tmpfs: tuple[str, ...] = ()
+    shm_size: int | None = None
+    ipc: str | None = None
+    ulimits: Mapping[str, str] = field(default_factory=dict)
+    cap_add: tuple[str, ...] = ()
+    cap_drop: tuple[str, ...] = ()
+    security_opt: tuple[str, ...] = ()
+    cpus: float | None = None  # each replica's quota
+    memory: int | None = None
+    stop_signal: str | None = None
+
+
+@dataclass(frozen=True)
 class Launch:
     processes: tuple[Process, ...]  # one for each replica
     files: Mapping[str, str] = field(default_factory=dict)  # name -> content; a name may hold /
     links: Mapping[str, str] = field(default_factory=dict)  # name -> the absolute path it leads to
+    reads: tuple[str, ...] = ()  # the host's files and folders that the server opens: its models
+    container: Container | None = None  # if so, each process runs in one of its own
