@@ -58,6 +58,11 @@ class Loading:
             return self._probe_memory(reading, load)
         return reading
 
+    def under(self, changes: dict[str, object]) -> Measurement:
+        """Measures the run's own load, with these changes to it."""
+        load = self.client.load(self.run.settings).model_copy(update=changes)
+        return self._drive(load, None, prove_limits=False).metrics
+
     def _drive(
         self, load: LoadSpec, give_up: Callable[[Measurement], bool] | None, *, prove_limits: bool
     ) -> Reading:

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from autotune.host.owner import Owner
 from autotune.host.running import Running
 from autotune.launch import Launch
 from autotune.load.traffic import NotReady, Refused, Traffic, fetch_signature, prepare, probe
-from autotune.measurement import ServerUsage
+from autotune.measurement import Measurement, ServerUsage
 from autotune.servers.assemble import assemble
 from autotune.study.answers import DEFAULT_TOLERANCE, Answers, Seen
 from autotune.study.client import CHECKED_ROWS, Client, answers_in
@@ -47,23 +48,43 @@ class Trials:
         )
 
     def measure(self, run: Run, rival: float | None) -> Outcome:
-        setup, log = self._setup, self._folder / "logs" / f"{run.number}.log"
-        how = self._complete if setup.server.runs_to_completion else self._serve
+        how = self._complete if self._setup.server.runs_to_completion else self._serve
         try:
-            launch = assemble(
-                setup.server, run.settings, setup.topology, setup.pools.server, setup.demand, True
-            )
+            launch = self._launch(run)
             # THP only affects later page faults, so the host changes before the server starts.
             with self._owner.changed(run.settings):
-                return how(launch, log, run, rival)
+                return how(launch, self._log(run), run, rival)
         except Infeasible as failure:
             return Outcome(state="infeasible", reason=str(failure))
         except Voided as spoiled:
             return Outcome(state="voided", reason=str(spoiled))
 
-    def _serve(self, launch: Launch, log: Path, run: Run, rival: float | None) -> Outcome:
+    @contextmanager
+    def serving(self, run: Run) -> Iterator[Callable[[dict[str, object]], Measurement]]:
+        """A fresh server, to be measured under several loads and judged under none."""
+        launch = self._launch(run)
+        with self._owner.changed(run.settings), self._running(launch, self._log(run)) as server:
+            try:
+                yield self._wait_until_ready(server, run).under
+            except Infeasible as failure:
+                death = server.death()
+                raise Infeasible(f"the server {death}" if death else str(failure)) from None
+
+    def _launch(self, run: Run) -> Launch:
+        setup = self._setup
+        return assemble(
+            setup.server, run.settings, setup.topology, setup.pools.server, setup.demand, True
+        )
+
+    def _log(self, run: Run) -> Path:
+        return self._folder / "logs" / f"{run.number}.log"
+
+    def _running(self, launch: Launch, log: Path) -> AbstractContextManager[Running]:
         spec = self._plan.spec
-        with self._owner.running(launch, log, spec.memory_limit, spec.gpu_memory_limit) as server:
+        return self._owner.running(launch, log, spec.memory_limit, spec.gpu_memory_limit)
+
+    def _serve(self, launch: Launch, log: Path, run: Run, rival: float | None) -> Outcome:
+        with self._running(launch, log) as server:
             loading = None
             try:
                 loading = self._wait_until_ready(server, run)
