@@ -8,6 +8,8 @@ from tests.support import make_host_root
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# A server that a wider fixture starts then belongs to no test's host, so no study sees it as live.
+os.environ["AUTOTUNE_HOST_ROOT"] = "/no-host"
 
 
 @pytest.fixture(autouse=True)

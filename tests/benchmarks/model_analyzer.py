@@ -1,10 +1,11 @@
 """NVIDIA's Model Analyzer and a whole study of ours on one model: the time, then the configs.
 
-    python -m tests.benchmarks.model_analyzer [--work FOLDER] [--again study] [--time-budget 150s]
+    python -m tests.benchmarks.model_analyzer [--work FOLDER] [--again study] [--time-budget TIME]
 
 Both get the same Triton, model folder and requests, with the server on one half of the CPUs and
-the client on the other. Model Analyzer runs in quick mode at its default stability. Then the two
-configs are started afresh in pairs, under our study's load and under the one that it chose.
+the client on the other. Model Analyzer runs in quick mode at its default stability, and our study
+then gets a fifth of the time that it took. The two configs are started afresh in pairs, under our
+study's load and under the one that it chose.
 
 The work folder keeps each stage's result, and only the pairs are measured anew. The exit code is 1
 if our study takes over a third of its time, or our config is shown to be slower.
@@ -56,7 +57,7 @@ from tests.triton_wheel import PERF_ANALYZER, WHEEL
 NAME = "wide-deep"
 VERSION = "1.58.0"
 ANALYZER = WHEEL.folder.with_name(f"model-analyzer-{VERSION}")
-MOST_SHARE = 1 / 3
+MOST_SHARE, AIM = 1 / 3, 1 / 5
 RISK = 0.05
 # The baseline keeps each request waiting for most of a second, so it is slow to count as steady.
 TIMING = "--warmup 0.5s --duration 1.5s"
@@ -234,7 +235,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--work", type=Path, default=Path("results", ".model-analyzer"))
     parser.add_argument("--again", choices=("analyzer", "study"), action="append", default=[])
-    parser.add_argument("--time-budget", default="150s")
+    parser.add_argument("--time-budget", help="default: a fifth of Model Analyzer's time")
     parser.add_argument("--concurrency", type=int, default=256, help="of our study's load")
     parser.add_argument("--study-flags", default=TIMING, help=f"default: '{TIMING}'")
     parser.add_argument("--pairs", type=int, default=6)
@@ -268,6 +269,7 @@ def main():
     print(f"Model Analyzer {VERSION}: {its['seconds']:.0f} s, exit {its['exit']}, ", end="")
     print(f"{its['measurements']} measurements of {its['configs']} configs")
     print("  " + ", ".join(f"{name} {value}" for name, value in its["best"].items()))
+    options.time_budget = options.time_budget or f"{int(AIM * its['seconds'])}s"
     ours = kept(work / "study.json", "study" in again, lambda: run_study(work, options))
     print(f"Our study: {ours['seconds']:.0f} s, {ours['server_starts']} starts")
     print(f"  autotune study {ours['flags']}")
