@@ -6,11 +6,16 @@ from typing import Any
 from autotune.cli.load_flags import override_load
 from autotune.errors import BadInput
 from autotune.files.document import Document
-from autotune.files.study_file import LoadSpec, ServerSpec, StudySpec
+from autotune.files.study_file import FILL_IN, LoadSpec, ServerSpec, StudySpec
 
 _SERVER_KEYS = {name: name for name in ServerSpec.model_fields} | {
     "server": "kind",
     "server_binary": "binary",
+}
+_UNFILLED = {
+    ("server", "model"): "Make a local copy of the model, and give it here or with --model.",
+    ("load", "concurrency"): "Only you know your clients' load. Give it here, or with "
+    "--concurrency or --request-rate, and -b or --input-data.",
 }
 
 
@@ -22,7 +27,9 @@ def override(document: Document, flags: Mapping[str, Any]) -> None:
         raise BadInput(f"--{empty[0].replace('_', '-')} is empty.", "Give it a value.")
     _drop_displaced(document, "load", given, concurrency="request_rate", request_rate="concurrency")
     _drop_displaced(document, "server", given, embedded="binary", server_binary="embedded")
-    _drop_displaced(document, "server", given, model="model_version")
+    _drop_displaced(document, "server", given, model="model_version", image="embedded")
+    _drop_displaced(document, "server", given, image="binary", embedded="image")
+    _drop_displaced(document, "server", given, embedded="container")
     load = {name: given.pop(name, None) for name in LoadSpec.model_fields}
     override_load(document, ("load",), **load)
     for limit in (part for flag in given.pop("slo", ()) for part in flag.split(",")):
@@ -36,6 +43,9 @@ def override(document: Document, flags: Mapping[str, Any]) -> None:
             document.override(("server", _SERVER_KEYS[name]), value, flag)
         elif name in StudySpec.model_fields:
             document.override((name,), value, flag)
+    for (section, key), remedy in _UNFILLED.items():
+        if isinstance(written := document.data.get(section), dict) and written.get(key) == FILL_IN:
+            raise document.error((section, key), "is yours to fill in", remedy)
 
 
 def _drop_displaced(

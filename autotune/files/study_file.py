@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from autotune import units
+from autotune.files.container import ContainerSpec, Image
 from autotune.files.fields import (
     Bytes,
     Count,
@@ -38,6 +39,7 @@ OBJECTIVES = ("throughput", "max-rate", "p99", "efficiency", "bulk")
 GROUPS: tuple[Group, ...] = ("host", "placement", "server")
 MOST_CONCURRENCY = 10_000
 MOST_RATE = 1_000_000
+FILL_IN = "FILL_IN"  # what `init` writes for a value that only the user knows
 
 Limit = Annotated[Seconds, Positive]
 
@@ -61,6 +63,14 @@ class ServerSpec(Record):
     max_rows: Count | None = None
     binary: Text | None = None
     embedded: Flag = False
+    args: tuple[Text, ...] = ()  # the user's own flags, for tfserving and triton
+    # TF Serving's two files. A resolved spec holds their text, so that a later edit ships nothing.
+    models_file: Text | None = None
+    models_config: Text | None = None
+    batching_file: Text | None = None
+    batching_config: Text | None = None
+    image: Image | None = None
+    container: ContainerSpec = ContainerSpec()
     command: tuple[Text, ...] = ()
     directory: Text | None = None  # where `command` runs
     env: dict[Annotated[str, AfterValidator(_env_name)], Text] = Field(default_factory=dict)
@@ -70,7 +80,7 @@ class ServerSpec(Record):
     # As the user names them (see host/gpus.py), and by UUID once resolved. Empty means no choice.
     gpus: Annotated[tuple[Text, ...], BeforeValidator(_listed)] = ()
 
-    @field_validator("model", "binary", "directory")
+    @field_validator("model", "binary", "directory", "models_file", "batching_file")
     @classmethod
     def _locate(cls, value: str | None, info: ValidationInfo) -> str | None:
         if value is None or value.startswith("demo:") or "://" in value:

@@ -24,7 +24,7 @@ from autotune.knobs import (
     Value,
 )
 from autotune.servers.command import knob_names
-from autotune.servers.server import Demand, Server
+from autotune.servers.server import Demand, Server, refuse_keys
 from autotune.servers.tfserving_knobs import tfserving_knobs
 
 Parser = Callable[[Value], Value]
@@ -62,6 +62,10 @@ KINDS: dict[str, Callable[[ServerSpec, bool], Server]] = {
 
 def open_server(spec: ServerSpec, here: bool = True) -> Server:
     """`here=False` is for an export: the real server, which this host need not have."""
+    if spec.kind != "tfserving":
+        refuse_keys(spec, "models_file", "models_config", "batching_file", "batching_config")
+    if spec.kind not in ("tfserving", "triton"):
+        refuse_keys(spec, "args")
     server = KINDS[spec.kind](spec, here)
     if spec.kind == "command" and (taken := _common_parsers().keys() & knob_names(spec)):
         raise BadInput(

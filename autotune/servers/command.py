@@ -41,13 +41,14 @@ class CommandServer(Server):
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
         protocol = _check(spec)
         self.runs_to_completion = protocol == NO_PROTOCOL
-        directory = spec.directory or os.getcwd()
+        directory = None if spec.image else spec.directory or os.getcwd()
         self.spec = spec.model_copy(update={"directory": directory})
         self.target = Target(
             protocol, spec.model_name or "", spec.model_version, spec.signature, spec.path
         )
-        self.engine = Engine("command", False, shlex.join(spec.command))
-        if here:
+        place = f" in {spec.image}" if spec.image else ""
+        self.engine = Engine("command", False, shlex.join(spec.command) + place)
+        if here and directory:
             _check_program(spec, directory)
 
     def prepare(self, say: Callable[[str], None]) -> None:

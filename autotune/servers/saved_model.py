@@ -56,20 +56,20 @@ def locate(path: Path, version: int | None) -> tuple[Path, int]:
                 "Give the base folder, or leave the version out.",
             )
         return path.parent, int(path.name)
-    versions = _versions(path)
-    if not versions:
+    present = versions(path)
+    if not present:
         raise BadInput(
             f"{path} holds no saved_model.pb and no numbered version folder.",
             "Give the folder that holds 1/saved_model.pb, or the like.",
         )
-    if version is not None and version not in versions:
-        found = ", ".join(map(str, sorted(versions)))
+    if version is not None and version not in present:
+        found = ", ".join(map(str, sorted(present)))
         raise BadInput(f"{path} has no version {version}.", f"Use one of: {found}.")
-    return path, max(versions) if version is None else version
+    return path, max(present) if version is None else version
 
 
 def version_folder(base: Path, version: int) -> Path:
-    return _versions(base)[version]
+    return versions(base)[version]
 
 
 def read_saved_model(folder: Path, signature_name: str | None) -> SavedModel:
@@ -111,7 +111,7 @@ def _is_version(name: str) -> bool:
     return name.isascii() and name.isdecimal()
 
 
-def _versions(base: Path) -> dict[int, Path]:
+def versions(base: Path) -> dict[int, Path]:
     try:
         return {int(p.name): p for p in base.iterdir() if _is_version(p.name) and p.is_dir()}
     except OSError as error:

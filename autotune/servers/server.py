@@ -3,9 +3,12 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from types import MappingProxyType
 from typing import Protocol
 
 from autotune.errors import BadInput, Problem
+from autotune.files.container import ContainerSpec
 from autotune.files.study_file import LoadSpec, ServerSpec
 from autotune.knobs import Knob, Settings, Value
 from autotune.launch import Launch
@@ -82,6 +85,7 @@ class Server(Protocol):
     runs_to_completion: bool = False  # a command that takes a file of lines, and ends
     takes_best_gpu: bool = True  # False if its own config names devices, which it must then see
     bulk_load: LoadSpec | None = None  # a demo's default for a bulk job
+    inert: Mapping[str, Problem] = MappingProxyType({})  # knobs that the user's flags take away
 
     @property
     def has_client(self) -> bool:
@@ -119,6 +123,10 @@ class Server(Protocol):
 
     def problems(self) -> list[Problem]: ...
 
+    def problems_under(self, demand: Demand) -> list[Problem]:
+        """Where a trial must differ from what the user runs."""
+        return []
+
     def explain(self, log: str) -> Cause | None: ...
 
 
@@ -127,8 +135,32 @@ def default_concurrency() -> int:
     return max(16, len(os.sched_getaffinity(0)))
 
 
+def on_host(path: str, container: ContainerSpec) -> str:
+    """Where the host has a path of a container's. One outside its mounts is left as it is."""
+    inside = PurePosixPath(path)
+    for mount in sorted(container.mounts, key=lambda each: -len(each.target)):
+        if inside.is_relative_to(mount.target):
+            return str(mount.source / inside.relative_to(mount.target))
+    return path
+
+
 def refuse_keys(spec: ServerSpec, *keys: str) -> None:
     """A key that another kind of server would read must not be dropped in silence."""
     for key in keys:
         if getattr(spec, key):
             raise BadInput(f"server.{key} does not apply to kind {spec.kind}.", "Leave it out.")
+
+
+def refuse_remote(spec: ServerSpec) -> None:
+    if spec.model and "://" in spec.model:
+        raise BadInput(
+            f"The model {spec.model} is not on this host.",
+            "Make a local copy, and give it with --model.",
+        )
+
+
+def refuse_inert(server: Server, settings: Mapping[str, Value]) -> None:
+    """A profile must not seem to set what the server would not read."""
+    for name in sorted(server.inert.keys() & settings.keys()):
+        problem = server.inert[name]
+        raise BadInput(f"{name} cannot be set: {problem.cause}.", problem.remedy)

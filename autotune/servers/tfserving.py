@@ -8,11 +8,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from google.protobuf.text_encoding import CEscape
-
 from autotune.errors import BadInput, Problem
 from autotune.files.study_file import LoadSpec, ServerSpec
-from autotune.knobs import Knob, Settings, Value, normalise
+from autotune.knobs import BATCH_LIMIT, Knob, Settings, Value, normalise
 from autotune.launch import Launch, Process, Symbol, Template
 from autotune.load.tensors import DEFAULT_SIGNATURE, Signature
 from autotune.load.traffic import Target
@@ -25,9 +23,20 @@ from autotune.servers.server import (
     Server,
     Share,
     default_concurrency,
+    refuse_inert,
     refuse_keys,
+    refuse_remote,
+)
+from autotune.servers.tfserving_args import EMBEDDED_MODULE, PLATFORM, Args, inert_knobs
+from autotune.servers.tfserving_files import (
+    TextFile,
+    batching_text,
+    batching_values,
+    one_line,
+    parse_batching,
 )
 from autotune.servers.tfserving_knobs import (
+    DEFAULT_BATCH_SIZE,
     FALLBACKS,
     INTER_OP,
     INTRA_OP,
@@ -35,6 +44,7 @@ from autotune.servers.tfserving_knobs import (
     tfserving_guesses,
     tfserving_knobs,
 )
+from autotune.servers.tfserving_models import open_models
 
 PROGRAM = "tensorflow_model_server"
 PROTOCOL = "tfserving-grpc"
@@ -43,7 +53,9 @@ GET_THE_SERVER = (
     "binary out of the tensorflow/serving image, and put it on PATH or name it with "
     "--server-binary. Or use --embedded, which runs the model in TensorFlow itself."
 )
-_EMBEDDED = (sys.executable, "-m", "autotune.engines.tfserving")
+_EMBEDDED = (sys.executable, "-m", EMBEDDED_MODULE)
+_EVERYWHERE = "open on every interface"
+_USUAL_BATCHING = f"{BATCH_LIMIT} {{ value: {DEFAULT_BATCH_SIZE} }}"
 
 
 class TfServing(Server):
@@ -52,7 +64,13 @@ class TfServing(Server):
 
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
         _check(spec)
-        model = spec.model or demos.DEFAULT_DEMO
+        self._args = Args(spec.args, in_image=bool(spec.image))
+        self.inert, self.port_step = inert_knobs(self._args.flags), self._args.port_step
+        self.default_port = self._args.port or self.default_port
+        file = TextFile.of(spec.batching_file, spec.batching_config, "batching_config")
+        self._batching = file and parse_batching(file)
+        self._models, given = open_models(spec)
+        model, present = given or demos.DEFAULT_DEMO, None
         self.is_demo = model.startswith(demos.PREFIX)
         signature = spec.signature
         if self.is_demo:
@@ -63,14 +81,19 @@ class TfServing(Server):
             signature = signature or DEFAULT_SIGNATURE
         elif here or spec.model_version is None or os.path.exists(model):
             self._base, version = saved_model.locate(Path(model).absolute(), spec.model_version)
+            present = saved_model.versions(self._base)
+            if spec.model_version is None and self._base == Path(model).absolute():
+                version = max(self._models.served(present), default=version)
             model, name = str(self._base), self._base.name or "default"
         else:
             self._base, version, name = Path(model), spec.model_version, Path(model).name
         self._version, self._signature_name = version, signature
+        self._models.pin(version, present)
         if here and not self.is_demo:
             signature = self._model.signature_name
         self._program, self.engine = _engine(spec, self.is_demo, here)
-        self.target = Target(PROTOCOL, spec.model_name or name, version, signature)
+        name = spec.model_name or self._models.name or name
+        self.target = Target(PROTOCOL, name, version, signature)
         resolved = {
             "model": model,
             "model_name": self.target.model_name,
@@ -78,6 +101,11 @@ class TfServing(Server):
             "signature": signature,
             "embedded": self.engine.embedded,
             "directory": None,
+            "models_file": None,
+            "models_config": self._models.stored(),
+            "batching_file": None,
+            # A blank file asks for batching too.
+            "batching_config": file and (one_line(self._batching) or _USUAL_BATCHING),
         }
         self.spec = spec.model_copy(update=resolved)
 
@@ -106,51 +134,69 @@ class TfServing(Server):
         return self._base.name if self.is_demo else saved_model.fingerprint(self._folder())
 
     def knobs(self, cpus: int, demand: Demand, visible_cpus: int = 0) -> list[Knob]:
-        env = os.environ | self.spec.env
-        knobs = tfserving_knobs(cpus, max(cpus, visible_cpus), self._with_max_rows(demand), env)
-        return [knob for knob in knobs if self._can_batch() or knob.name in FALLBACKS]
+        env, demand = self._inherits() | self.spec.env, self._with_max_rows(demand)
+        batches = self._can_batch() or self._batching is not None
+        knobs = [
+            knob
+            for knob in self._knobs(cpus, max(cpus, visible_cpus), demand, env)
+            if knob.name not in self.inert and (batches or knob.name in FALLBACKS)
+        ]
+        if any(knob.name == BATCH_LIMIT and int(knob.default) < demand.rows for knob in knobs):
+            raise BadInput(
+                f"Requests of {demand.rows} rows must be served, and the batching file's "
+                f"{BATCH_LIMIT} is lower.",
+                "Lower --batch-size or --max-rows, or raise that limit.",
+            )
+        return knobs
+
+    def _knobs(self, cpus: int, visible: int, demand: Demand, env: Mapping[str, str]) -> list[Knob]:
+        """With the batching file's values as their defaults."""
+        own: Settings = {}
+        if self._batching is not None:
+            own = {"enable_batching": True} | batching_values(self._batching)
+        knobs = tfserving_knobs(cpus, visible, demand, env)
+        return [replace(knob, default=own.get(knob.name, knob.default)) for knob in knobs]
 
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
-        return tfserving_guesses(cpus, self._with_max_rows(demand), self._can_batch())
+        guesses = tfserving_guesses(cpus, self._with_max_rows(demand), self._can_batch())
+        kept = ({n: v for n, v in guess.items() if n not in self.inert} for guess in guesses)
+        return list(filter(None, kept))
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
         visible = max(share.cpus, share.visible_cpus)
-        values = normalise(settings, tfserving_knobs(share.cpus, visible, share.demand, {}))
-        in_flight = share.demand.in_flight
-        files = {"models.config": self._models_config()}
+        refuse_inert(self, settings)
+        values = normalise(settings, self._knobs(share.cpus, visible, share.demand, {}))
+        name, in_flight = self.target.model_name, share.demand.in_flight
+        files = {"models.config": self._models.text(name, self._base, share.private)}
         flags: list[Template] = [
-            f"--model_name={self.target.model_name}",
+            f"--model_name={name}",
             f"--model_base_path={self._base}",
             ("--model_config_file=", Symbol.FILES, "/models.config"),
-            # Its ports open on every interface, so a trial gets a socket and no port.
-            *(
-                ("--port=0", ("--grpc_socket_path=", Symbol.SOCKET))
-                if share.private
-                else (("--port=", Symbol.PORT), "--grpc_channel_arguments=grpc.so_reuseport=0")
-            ),
-            # It refuses calls beyond this limit (4 a CPU by default). A thread is still counted
-            # for a moment after it has replied, hence twice the load.
-            f"--grpc_max_threads={max(4 * visible, 2 * in_flight + 2)}",
-            "--max_num_load_retries=0",  # or a broken model takes five minutes to fail
-            f"--{INTRA_OP}={values[INTRA_OP]}",
-            f"--{INTER_OP}={values[INTER_OP]}",
+            *self._args.words(share),
         ]
-        if values["enable_batching"]:
-            flags.append("--enable_batching=true")
-            flags.append(("--batching_parameters_file=", Symbol.FILES, "/batching.config"))
-            files["batching.config"] = _batching_config(values, in_flight)
+        if not self._args.flags.get(PLATFORM):
+            flags += [f"--{pool}={values[pool]}" for pool in (INTRA_OP, INTER_OP)]
+            if values["enable_batching"]:
+                flags.append("--enable_batching=true")
+                flags.append(("--batching_parameters_file=", Symbol.FILES, "/batching.config"))
+                files["batching.config"] = batching_text(self._batching, values, in_flight)
+            elif self.spec.image:  # its entry point may have turned batching on
+                flags += ["--enable_batching=false", "--batching_parameters_file="]
         process = Process(
             argv=(*self._program, *flags),
             env={} if values[ONEDNN] == "auto" else {ONEDNN: str(values[ONEDNN])},
             address=Symbol.SOCKET if share.private else Symbol.PORT,
             directory="/",  # every path is absolute, and `python -m` imports from here first
         )
-        return Launch((process,), files)
+        others = (each.base_path for each in self._models.others if os.path.isdir(each.base_path))
+        return Launch((process,), files, reads=(str(self._base), *others))
 
     def batches(self, settings: Mapping[str, Value]) -> Batches:
         if not settings.get("enable_batching"):
             return Batches()
-        return Batches(int(settings["max_batch_size"]), int(settings["num_batch_threads"]))
+        return Batches(
+            int(settings.get(BATCH_LIMIT, 0)) or None, int(settings["num_batch_threads"])
+        )
 
     def caveats(self, settings: Mapping[str, Value]) -> list[str]:
         caveats = [str(problem) for problem in self._inherited()]
@@ -162,7 +208,8 @@ class TfServing(Server):
                 "If clients send larger ones, study again with --max-rows."
             )
         inputs = self._model.signature.inputs if not self.is_demo and self._base.is_dir() else ()
-        if varying := [spec.name for spec in inputs if not spec.shape or -1 in spec.shape[1:]]:
+        varying = [spec.name for spec in inputs if not spec.shape or -1 in spec.shape[1:]]
+        if varying and not (self._batching and self._batching.pad_variable_length_inputs):
             caveats.append(
                 f"Requests whose {', '.join(varying)} differ in length all fail when they meet in "
                 "one batch, so clients must pad them to one length."
@@ -170,11 +217,14 @@ class TfServing(Server):
         return caveats
 
     def problems(self) -> list[Problem]:
-        problems = self._inherited()
+        problems = self._inherited() + self._models.problems(self.engine.embedded)
         if not self._can_batch():
             cause = "The model cannot batch: not every input and output starts with a free size."
             problems.append(Problem(cause, "Export it with a first dimension of None."))
         return problems
+
+    def problems_under(self, demand: Demand) -> list[Problem]:
+        return self._args.problems(demand.concurrency, demand.in_flight)
 
     def explain(self, log: str) -> Cause | None:
         cause = tfserving_log.explain(log)
@@ -191,6 +241,9 @@ class TfServing(Server):
         rows = max(demand.rows, self.spec.max_rows or 1, warmup_rows)
         return replace(demand, rows=rows, usual_rows=demand.usual_rows or demand.rows)
 
+    def _inherits(self) -> dict[str, str]:
+        return {} if self.spec.image else dict(os.environ)
+
     def _inherited(self) -> list[Problem]:
         return [
             Problem(
@@ -198,32 +251,8 @@ class TfServing(Server):
                 "Unset it, or put it under server.env.",
             )
             for name in FALLBACKS.values()
-            if name in os.environ and name not in self.spec.env
+            if name in self._inherits() and name not in self.spec.env
         ]
-
-    def _models_config(self) -> str:
-        name, base = (
-            CEscape(os.fsencode(text), as_utf8=False)
-            for text in (self.target.model_name, self._base)
-        )
-        return (
-            "# Pins the version, and wins over --model_name and --model_base_path.\n"
-            "model_config_list {\n"
-            "  config {\n"
-            f'    name: "{name}"\n'
-            f'    base_path: "{base}"\n'
-            '    model_platform: "tensorflow"\n'
-            f"    model_version_policy {{ specific {{ versions: {self._version} }} }}\n"
-            "  }\n"
-            "}\n"
-        )
-
-
-def _batching_config(values: Mapping[str, Value], in_flight: int) -> str:
-    names = ("max_batch_size", "batch_timeout_micros", "num_batch_threads")
-    # A full queue refuses requests, and at worst each one is a batch of its own.
-    fields = {name: values[name] for name in names} | {"max_enqueued_batches": max(10, in_flight)}
-    return "".join(f"{name} {{ value: {value} }}\n" for name, value in fields.items())
 
 
 def _check(spec: ServerSpec) -> None:
@@ -233,13 +262,15 @@ def _check(spec: ServerSpec) -> None:
             f"A tfserving study speaks {PROTOCOL}, not {spec.protocol}.",
             "Leave server.protocol out, or describe the server with `kind: command`.",
         )
-    if spec.model and "://" in spec.model:
-        raise BadInput(f"The model {spec.model} is not on this host.", "Give a local copy.")
+    refuse_remote(spec)
     if spec.embedded and spec.binary:
         raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
 
 
 def _engine(spec: ServerSpec, is_demo: bool, here: bool) -> tuple[tuple[str, ...], Engine]:
+    if spec.image:
+        inside = spec.binary or PROGRAM
+        return (inside,), Engine(PROGRAM, False, f"{inside} in {spec.image}", _EVERYWHERE)
     found = shutil.which(spec.binary or PROGRAM)
     if here and (spec.embedded or (is_demo and not found and not spec.binary)):
         about = "embedded engine (TensorFlow's runtime and batch scheduler, not the real server)"
@@ -252,4 +283,4 @@ def _engine(spec: ServerSpec, is_demo: bool, here: bool) -> tuple[tuple[str, ...
     if here and not found:
         raise BadInput(f"{PROGRAM} is not on PATH.", GET_THE_SERVER)
     program = os.path.abspath(found) if found else spec.binary or PROGRAM
-    return (program,), Engine(PROGRAM, False, program, "open on every interface")
+    return (program,), Engine(PROGRAM, False, program, _EVERYWHERE)

@@ -70,7 +70,9 @@ class Setup:
         cpus = self.topology.usable_count(pool)
         placement = placement_knobs(self.topology, pool)
         knobs = [*self._server_knobs(cpus), allocator_knob(), *placement]
+        self._refuse_inert()
         space, untunable = build_space(spec, self.document, survey(self.host), knobs)
+        untunable |= server.inert if "server" in spec.tune else {}
         if "placement" in spec.tune and all(knob.group != "placement" for knob in space.varied):
             untunable |= {k.name: NO_BINDING for k in placement if k.name not in spec.space}
         rows_at_once = self.demand.rows * self.demand.concurrency
@@ -97,8 +99,20 @@ class Setup:
             },
             default_load=self.default_load,
             untunable=untunable,
-            problems=(*problems, *self.pools.problems, *server.problems(), *self._idle_flags()),
+            problems=(
+                *problems,
+                *self.pools.problems,
+                *server.problems(),
+                *server.problems_under(self.demand),
+                *self._idle_flags(),
+            ),
         )
+
+    def _refuse_inert(self) -> None:
+        for section, names in (("space", self.spec.space), ("baseline", self.spec.baseline)):
+            for name in sorted(self.server.inert.keys() & names.keys()):
+                problem = self.server.inert[name]
+                raise self.document.error((section, name), problem.cause, problem.remedy)
 
     def _server_knobs(self, cpus: int) -> list[Knob]:
         server, pool = self.server, self.pools.server

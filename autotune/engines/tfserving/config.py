@@ -7,32 +7,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import text_format
 from grpc import StatusCode
 
 from autotune.engines.tfserving.flags import CPUS, Flags
 from autotune.engines.tfserving.status import Failure
 from autotune.load.tf_protos import model_server_config_pb2
-
-# No wheel has this message. Its wrapped fields are written `max_batch_size { value: 32 }`.
-_BATCHING_PROTO = """
-name: "batching.proto" package: "tensorflow.serving" syntax: "proto3"
-message_type { name: "Int" field { name: "value" number: 1 type: TYPE_INT64 } }
-message_type { name: "Bool" field { name: "value" number: 1 type: TYPE_BOOL } }
-message_type { name: "Text" field { name: "value" number: 1 type: TYPE_STRING } }
-message_type {
-  name: "BatchingParameters"
-  field { name: "max_batch_size" number: 1 type_name: "Int" }
-  field { name: "batch_timeout_micros" number: 2 type_name: "Int" }
-  field { name: "max_enqueued_batches" number: 3 type_name: "Int" }
-  field { name: "num_batch_threads" number: 4 type_name: "Int" }
-  field { name: "thread_pool_name" number: 5 type_name: "Text" }
-  field { name: "allowed_batch_sizes" number: 6 type: TYPE_INT64 label: LABEL_REPEATED }
-  field { name: "pad_variable_length_inputs" number: 7 type: TYPE_BOOL }
-  field { name: "enable_large_batch_splitting" number: 8 type_name: "Bool" }
-  field { name: "max_execution_batch_size" number: 9 type_name: "Int" }
-}
-"""
+from autotune.servers.tfserving_files import batching_class
 
 
 @dataclass(frozen=True)
@@ -58,26 +39,23 @@ def read_model_config(flags: Flags) -> ModelConfig:
     if flags["model_config_file"]:
         message = _read(flags["model_config_file"], model_server_config_pb2.ModelServerConfig())
         models = message.model_config_list.config
-        if len(models) != 1 or len(models[0].model_version_policy.specific.versions) > 1:
-            raise Failure("The embedded engine serves one version of one model.")
+        if len(models) > 1:
+            models = [model for model in models if model.name == name]
+        if len(models) != 1:
+            raise Failure("The embedded engine serves one model: name it with --model_name.")
         name, base = models[0].name, models[0].base_path
         versions = models[0].model_version_policy.specific.versions
     if not os.path.isabs(base):
         raise Failure(
             f"Expected model {name} to have an absolute path or URI; got base_path()={base}"
         )
-    return ModelConfig(name, Path(base), versions[0] if versions else None)
+    return ModelConfig(name, Path(base), max(versions, default=None))
 
 
 def read_batching(flags: Flags) -> Batching | None:
     if not flags["batching_parameters_file"]:
         return Batching() if flags["enable_batching"] else None
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(text_format.Parse(_BATCHING_PROTO, descriptor_pb2.FileDescriptorProto()))
-    descriptor = pool.FindMessageTypeByName("tensorflow.serving.BatchingParameters")
-    message = _read(
-        flags["batching_parameters_file"], message_factory.GetMessageClass(descriptor)()
-    )
+    message = _read(flags["batching_parameters_file"], batching_class()())
     if message.pad_variable_length_inputs or message.enable_large_batch_splitting.value:
         raise Failure("The embedded engine neither pads inputs nor splits large batches.")
     numbers = {

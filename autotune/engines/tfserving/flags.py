@@ -38,6 +38,8 @@ IGNORED: Flags = {
     "rest_api_timeout_in_ms": 30_000,
     "monitoring_config_file": "",
     "file_system_poll_wait_seconds": 1,
+    "model_config_file_poll_wait_seconds": 0,
+    "allow_version_labels_for_unavailable_models": False,
     "num_load_threads": 0,
     "num_unload_threads": 0,
     "enable_grpc_healthcheck_service": False,

@@ -6,13 +6,14 @@ from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from autotune.errors import Problem
 from autotune.knobs import BATCH_LIMIT, Value
+from autotune.servers.triton.args import Args
 from autotune.servers.triton.instances import CPU
 from autotune.servers.triton.knobs import HOST_POLICY, device_of
 from autotune.servers.triton.models import Model
 
 
-def problems(model: Model) -> list[Problem]:
-    config, name, found = model.completed, model.name, []
+def problems(model: Model, args: Args | None = None) -> list[Problem]:
+    config, name, found, args = model.completed, model.name, [], args or Args(())
 
     def add(cause: str, remedy: str = "") -> None:
         found.append(Problem(cause, remedy))
@@ -20,12 +21,15 @@ def problems(model: Model) -> list[Problem]:
     if config.response_cache.enable:
         add(
             f"The response cache of {name} is off, or it would answer the repeated requests.",
-            "To use it, add --cache-config to the exported command.",
+            "Exports have it on."
+            if args.all("cache-config")
+            else "For exports to have it on, put --cache-config in server.args.",
         )
-    if policies := sorted({group.host_policy for group in config.instance_group} - {""}):
+    defined = {each.partition(",")[0] for each in args.all("host-policy")}
+    if policies := sorted({group.host_policy for group in config.instance_group} - {"", *defined}):
         add(
             f"{name} names the host policy {', '.join(policies)}, which only a flag can define.",
-            "Give --server-binary a script that adds your --host-policy flags.",
+            "Put your --host-policy flags in server.args.",
         )
     if config.HasField("sequence_batching"):
         add(

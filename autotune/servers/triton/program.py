@@ -19,8 +19,9 @@ PROGRAM = "tritonserver"
 MODELS = "models"  # the generated repository, among a launch's files
 ONNX_BACKEND = Path(__file__).parents[2] / "engines" / "triton" / "onnx_backend.py"
 GET_THE_SERVER = (
-    "Run autotune in NVIDIA's tritonserver image, or name the binary with --server-binary."
+    "Name NVIDIA's tritonserver image with --image, or the binary with --server-binary."
 )
+_EVERYWHERE = "open on every interface"
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,9 @@ class Embedded(Program):
 
 
 def find_program(spec: ServerSpec, models: Sequence[Model], is_demo: bool, here: bool) -> Program:
+    if spec.image:
+        inside = spec.binary or PROGRAM
+        return Program(Engine(PROGRAM, False, f"{inside} in {spec.image}", _EVERYWHERE), inside)
     found = shutil.which(spec.binary or PROGRAM)
     if here and (spec.embedded or (is_demo and not found and not spec.binary)):
         if reason := why_not_here():
@@ -99,7 +103,7 @@ def find_program(spec: ServerSpec, models: Sequence[Model], is_demo: bool, here:
         can = not any(map(_beyond_the_wheel, models))
         raise BadInput(f"{PROGRAM} is not on PATH.", GET_THE_SERVER + embedded * can)
     path = os.path.abspath(found) if found else spec.binary or PROGRAM
-    return Program(Engine(PROGRAM, False, path, "open on every interface"), path)
+    return Program(Engine(PROGRAM, False, path, _EVERYWHERE), path)
 
 
 def _beyond_the_wheel(model: Model) -> str | None:

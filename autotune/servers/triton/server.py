@@ -20,9 +20,12 @@ from autotune.servers.server import (
     Server,
     Share,
     default_concurrency,
+    refuse_inert,
     refuse_keys,
+    refuse_remote,
 )
 from autotune.servers.triton import notes
+from autotune.servers.triton.args import PORT_STEP, Args
 from autotune.servers.triton.checks.layout import missing_files
 from autotune.servers.triton.config import CONFIG, refuse
 from autotune.servers.triton.demo import demo_model
@@ -52,15 +55,15 @@ from autotune.servers.triton.tuned import Tuned, batches_of, tune
 __all__ = ["KNOB_NAMES", "Triton", "parser_for"]
 
 ENDPOINTS = {"kserve-grpc": "grpc", "kserve-http": "http"}
-PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
 
 
 class Triton(Server):
     defaults_must_start = True
-    port_step = 10
+    port_step = PORT_STEP
 
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
         _check(spec)
+        self._args = Args(spec.args)
         self._demo = demo = demos.find_demo("triton", spec.model)
         self.is_demo = demo is not None
         self._warnings: list[Problem] = []
@@ -96,9 +99,15 @@ class Triton(Server):
         self.takes_best_gpu = not (
             self._program.hides_gpus or any(names_devices(each.config) for each in self._models)
         )
-        protocol = spec.protocol or "kserve-grpc"
+        self._args.check(self._models)
+        self.inert = {
+            self._prefix(model) + name: problem
+            for model in self._tuned()
+            for name, problem in self._args.inert_knobs(model).items()
+        }
+        protocol = spec.protocol or ("kserve-grpc" if self._args.allows("grpc") else "kserve-http")
         self.target = Target(protocol, asked_for.name, version)
-        self.default_port = PORTS[ENDPOINTS[protocol]]
+        self.default_port = self._args.ports[ENDPOINTS[protocol]]
         resolved = {
             "model": model,
             "model_name": asked_for.name,
@@ -144,6 +153,7 @@ class Triton(Server):
         return list({str(guess): guess for guess in guesses.values() if guess}.values())
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
+        refuse_inert(self, settings)
         configs = self._configs(settings, share)
         files = {
             f"{MODELS}/{name}/{CONFIG}": each.text
@@ -157,17 +167,20 @@ class Triton(Server):
         }
         flags: list[Template] = [
             ("--model-repository=", Symbol.FILES, f"/{MODELS}"),
-            *self._endpoints(share),
+            *self._args.endpoints(ENDPOINTS[self.target.protocol], share),
             *policy_flags(max(each.bound for each in configs.values()), share),
         ]
+        program, *engines_own = self._program.argv()
         process = Process(
-            argv=(*self._program.argv(), *flags),
+            # The last of two flags wins, so the user's come first.
+            argv=(program, *self._args.words(share), *engines_own, *flags),
             env=self._program.env(self.spec.env),
             gpus=() if self._program.hides_gpus else None,
             directory="/",
             kill_at_once=share.private,
         )
-        return Launch((process,), files, links | self._program.links())
+        reads = tuple(str(model.path) for model in self._models)
+        return Launch((process,), files, links | self._program.links(), reads=reads)
 
     def batches(self, settings: Mapping[str, Value]) -> Batches:
         each = [batches_of(m, self._own(m, settings), self._gpus) for m in self._tuned()]
@@ -191,8 +204,8 @@ class Triton(Server):
         ]
 
     def problems(self) -> list[Problem]:
-        own = [each for model in self._models for each in notes.problems(model)]
-        return [*self._warnings, *own]
+        own = [each for model in self._models for each in notes.problems(model, self._args)]
+        return [*self._warnings, *own, *self._args.problems()]
 
     def explain(self, log: str) -> Cause | None:
         return explain(log)
@@ -227,7 +240,8 @@ class Triton(Server):
             ]
             rows = max([1, *calling])
         demand = replace(demand, rows=rows, usual_rows=demand.usual_rows or demand.rows)
-        knobs = model_knobs(model, cpus, self._gpus, demand)
+        inert = self._args.inert_knobs(model)
+        knobs = [k for k in model_knobs(model, cpus, self._gpus, demand) if k.name not in inert]
         # Each member would bind its instances to the same cores as the others.
         return [knob for knob in knobs if model is self._asked or knob.name != HOST_POLICY]
 
@@ -237,16 +251,6 @@ class Triton(Server):
             for model in self._models
         }
 
-    def _endpoints(self, share: Share) -> list[Template]:
-        loaded = ENDPOINTS[self.target.protocol]
-        flags: list[Template] = [(f"--{loaded}-port=", Symbol.PORT)]
-        others = [name for name in PORTS if name != loaded]
-        if share.private:
-            off = (f"--allow-{name}=false" for name in others)
-            return [*flags, f"--{loaded}-address=127.0.0.1", *off]
-        step = share.replica * self.port_step
-        return [*flags, *(f"--{name}-port={PORTS[name] + step}" for name in others)]
-
 
 def _check(spec: ServerSpec) -> None:
     refuse_keys(spec, "command", "path", "signature")
@@ -255,8 +259,7 @@ def _check(spec: ServerSpec) -> None:
             f"A triton study speaks {' or '.join(ENDPOINTS)}, not {spec.protocol}.",
             "Choose one of those, or leave server.protocol out.",
         )
-    if spec.model and "://" in spec.model:
-        raise BadInput(f"The model {spec.model} is not on this host.", "Give a local copy.")
+    refuse_remote(spec)
     if spec.embedded and spec.binary:
         raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
 
