@@ -1,6 +1,8 @@
-"""`trials`, `compare` and `report`: the commands that only read what is stored."""
+"""`studies`, `trials`, `compare` and `report`: the commands that only read what is stored."""
 
 import sys
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,38 +14,81 @@ from autotune.errors import BadInput
 
 if TYPE_CHECKING:
     from autotune.report.compare import Side
+    from autotune.study.stored import StoredStudy
+
+_FIELDS = "a knob, score, throughput, p50, p90, p95, p99, errors, cpu, memory, number or host"
+
+
+def studies(
+    json: o.Json = False, results_dir: o.ResultsDir = o.RESULTS, storage: o.Storage = None
+) -> None:
+    """List the stored studies, latest first."""
+    from autotune.cli.output import open_console, print_json
+    from autotune.report.studies import show_studies, studies_json
+    from autotune.study.stored import list_studies
+
+    damaged: dict[str, str] = {}
+    found = list_studies(
+        results_dir, storage, on_damaged=lambda name, error: damaged.update({name: error.message})
+    )
+    if json:
+        print_json(studies_json(found, damaged))
+    else:
+        show_studies(open_console(), found, damaged)
 
 
 def trials(
     study: o.StudyName = None,
-    all: Annotated[bool, Option("--all", help="Include re-tests and confirmation runs.")] = False,
+    all: Annotated[bool, Option("--all", help="Include the runs of the later phases.")] = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     json: o.Json = False,
     results_dir: o.ResultsDir = o.RESULTS,
+    sort: Annotated[str | None, Option(metavar="NAME", help=f"Best first, by {_FIELDS}.")] = None,
+    reverse: Annotated[bool, Option("--reverse", help="In the opposite order.")] = False,
+    top: Annotated[
+        int | None, Option(metavar="N", min=1, help="Only the first N; by score, without --sort.")
+    ] = None,
+    state: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Only these states, like ok or infeasible.")
+    ] = None,
+    role: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Only these roles, like search or confirm.")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Only where this holds. Also != < <= > >=. Repeatable."),
+    ] = None,
+    show: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Knobs or figures to give a column each.")
+    ] = None,
+    storage: o.Storage = None,
 ) -> None:
-    """List a study's trials."""
+    """List a study's trials, sorted and filtered."""
     from autotune.cli.output import open_console, print_json
+    from autotune.report.selection import Query, fields_of, find_field, select, split_words
     from autotune.report.trials import show_trials, trials_json, write_csv
-    from autotune.study.runs import TRIAL_ROLES
     from autotune.study.stored import open_study
 
     if csv and json:
         raise BadInput("Both --csv and --json were given.", "Choose one.")
-    stored = open_study(results_dir, study)
-    runs = [run for run in stored.runs if all or run.role in TRIAL_ROLES]
+    stored = open_study(results_dir, study, storage)
+    runs = select(stored, Query(all, state or (), role or (), where or (), sort, reverse, top))
+    names = [*split_words(show or ()), *filter(None, [sort])]
+    columns = [find_field(fields_of(stored), name, "--show") for name in names]
     if json:
         print_json(trials_json(stored, runs))
     elif csv:
         write_csv(sys.stdout, stored, runs)
     else:
-        show_trials(open_console(), stored, runs)
+        show_trials(open_console(), stored, runs, columns)
 
 
 def compare(
     items: Annotated[
         list[str],
         Argument(
-            metavar="A B...", help="A trial's number, baseline, best, STUDY:TRIAL or a profile."
+            metavar="A B...",
+            help="A trial's number, baseline, best, a study, STUDY:TRIAL or a profile.",
         ),
     ],
     study: Annotated[
@@ -51,31 +96,35 @@ def compare(
     ] = None,
     json: o.Json = False,
     results_dir: o.ResultsDir = o.RESULTS,
+    storage: o.Storage = None,
 ) -> None:
-    """Show trials and profiles side by side, differences only."""
+    """Show trials, studies and profiles side by side, differences only."""
     from autotune.cli.output import open_console, print_json
     from autotune.report.compare import comparison_json, show_comparison
+    from autotune.study.stored import open_study
 
     if len(items) < 2:
         raise BadInput("There is only one thing to compare.", "Try `compare baseline best`.")
-    sides = [_side(item, study, results_dir) for item in items]
+    opened = cache(lambda name: open_study(results_dir, name or study, storage))
+    sides = [_side(item, opened, results_dir) for item in items]
     if json:
         print_json(comparison_json(sides))
     else:
         show_comparison(open_console(), sides)
 
 
-def _side(item: str, default_study: str | None, results: Path) -> "Side":
+def _side(item: str, opened: Callable[[str], "StoredStudy"], results: Path) -> "Side":
     from autotune.deploy.profiles import load_profile
     from autotune.report.compare import Side
-    from autotune.study.stored import open_study
 
     name, _, trial = item.rpartition(":")
     if not (trial.isdecimal() or trial in ("baseline", "best")) or (name and Path(item).is_file()):
         if is_profile(item, results):
             return Side(item, load_profile(item).settings)
+        if name:
+            raise BadInput(f"{item}: {trial} is no trial.", "Give a number, baseline or best.")
         name, trial = item, "best"
-    study = open_study(results, name or default_study)
+    study = opened(name)
     if trial.isdecimal():
         run = study.run(int(trial))
         return Side(item, run.settings, study, [run])
@@ -87,27 +136,46 @@ def _side(item: str, default_study: str | None, results: Path) -> "Side":
 
 
 def report(
-    study: o.StudyName = None, json: o.Json = False, results_dir: o.ResultsDir = o.RESULTS
+    study: o.StudyName = None,
+    json: o.Json = False,
+    results_dir: o.ResultsDir = o.RESULTS,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write it as one page, which needs no network.")
+    ] = None,
+    force: o.Force = False,
+    storage: o.Storage = None,
 ) -> None:
     """Show a study's verdict, and the effect of each knob."""
     from autotune.cli.output import open_console, print_json
     from autotune.report.effects import effects_json, frontier, show_effects, show_frontier
-    from autotune.report.verdict import show_verdict, verdict_json
+    from autotune.report.terminal import say
+    from autotune.report.verdict import headline, show_verdict, sweep_json, verdict_json
     from autotune.study.effects import knob_effects
     from autotune.study.stored import open_study
 
-    stored = open_study(results_dir, study)
-    effects = knob_effects(stored.store, stored.plan.space, stored.plan.objective.sign)
-    edge = frontier(stored.runs)
+    stored, console = open_study(results_dir, study, storage), open_console(stderr=json)
+    sign = stored.plan.objective.sign
+    effects, edge = knob_effects(stored.store, stored.plan.space, sign), frontier(stored.runs, sign)
+    if html:
+        from autotune.deploy.writing import write_all
+        from autotune.report.page.render import page_of
+
+        write_all(html.parent, {html.name: page_of(stored, effects)}, {}, force)
+        say(console, *headline(stored))
+        say(console, f"Wrote {html}")
     if json:
-        more = {"knobs": effects_json(stored, effects), "frontier": [run.number for run in edge]}
+        more = {
+            "knobs": effects_json(stored, effects),
+            "frontier": [run.number for run in edge],
+            "sweep": sweep_json(stored),
+            "html": html and str(html),
+        }
         print_json(verdict_json(stored) | more)
-        return
-    console = open_console()
-    show_verdict(console, stored)
-    if effects:
-        console.print()
-        show_effects(console, effects)
-    if len(edge) > 1:
-        console.print()
-        show_frontier(console, stored, edge)
+    elif not html:
+        show_verdict(console, stored)
+        if effects:
+            console.print()
+            show_effects(console, effects)
+        if len(edge) > 1:
+            console.print()
+            show_frontier(console, stored, edge)

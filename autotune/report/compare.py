@@ -1,6 +1,7 @@
-"""Trials, verdicts and profiles side by side, with only the knobs that differ."""
+"""Trials, studies and profiles side by side, with only what differs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
@@ -8,12 +9,17 @@ from typing import Any
 from rich.console import Console
 
 from autotune.knobs import Settings
-from autotune.report.terminal import say, table
-from autotune.report.wording import UNSET, metric_rows, shown, signed
-from autotune.stats import percent
+from autotune.report.effects import levelled
+from autotune.report.plan import conditions_of
+from autotune.report.terminal import facts, say, table
+from autotune.report.wording import UNSET, limits_text, metric_rows, shown, signed
+from autotune.stats import percent, pooled_noise
 from autotune.study.metrics import combined
-from autotune.study.runs import Run, noise_of
+from autotune.study.runs import Run, key_of
 from autotune.study.stored import StoredStudy
+
+_MARKS = {True: " ~", False: "", None: " ?"}
+Figure = Callable[[Run], float | None]
 
 
 @dataclass(frozen=True)
@@ -29,55 +35,124 @@ def _differing(sides: Sequence[Side]) -> list[str]:
     return [name for name in names if len({shown(side.settings.get(name)) for side in sides}) > 1]
 
 
-def _lead(first: Side, side: Side) -> dict[str, Any] | None:
-    """Scores compare within one study only, where the load and the host were the same."""
-    if side is first or not (
-        first.study and side.study and first.study.folder == side.study.folder
-    ):
+def _conditions(study: StoredStudy) -> dict[str, str]:
+    plan = study.plan
+    goal = f"{plan.objective.name}, with {limits_text(plan.spec)}"
+    return dict(conditions_of(plan)) | {"Goal": goal, "Host": plan.host.name or UNSET}
+
+
+def _unlike_conditions(sides: Sequence[Side]) -> dict[str, list[str | None]]:
+    """Of the sides that were measured. A profile's place holds None."""
+    each = [side.study and _conditions(side.study) for side in sides]
+    labels = dict.fromkeys(label for rows in each if rows for label in rows)
+    texts = {label: [rows.get(label, UNSET) if rows else None for rows in each] for label in labels}
+    return {label: row for label, row in texts.items() if len(set(row) - {None}) > 1}
+
+
+def _comparable(first: Side, side: Side) -> bool:
+    """Scores compare only where the goal, the load and the host were the same."""
+    if side is first or not (first.study and side.study):
+        return False
+    return not _unlike_conditions([first, side]).keys() & {"Goal", "Load", "CPUs", "GPUs", "Host"}
+
+
+def _logs(runs: Sequence[Run], figure: Figure) -> list[float]:
+    return [math.log(value) for run in runs if (value := figure(run))]
+
+
+def _gap(first: Side, side: Side, figure: Figure) -> tuple[float, bool | None] | None:
+    """The logarithm of the ratio, and whether repeated starts differ by as much."""
+    ours, theirs = _logs(side.runs, figure), _logs(first.runs, figure)
+    if not (ours and theirs and _comparable(first, side)):
         return None
-    sign = side.study.plan.objective.sign
-    ours, theirs = ([run.merit(sign) for run in each.runs if run.score] for each in (side, first))
-    if not (ours and theirs):
-        return None
-    verdict, noise = side.study.verdict, noise_of(side.study.runs)
+    repeats: dict[object, list[Run]] = {}
+    for folder, study in {s.study.folder: s.study for s in (first, side) if s.study}.items():
+        for run in (run for run in study.runs if run.ok):
+            repeats.setdefault((folder, run.host, key_of(run.settings)), []).append(run)
+    noise = pooled_noise(filter(None, (_logs(runs, figure) for runs in repeats.values())))
     gap = fmean(ours) - fmean(theirs)
-    within = noise and abs(gap) <= noise.difference(ours, theirs).margin(0.025)
-    if (
-        verdict
-        and verdict.gain
-        and (first.runs, side.runs) == (verdict.baseline_runs, verdict.best_runs)
-    ):
-        within = verdict.gain.low <= 0 <= verdict.gain.high
-    return {"percent": percent(gap), "within_noise": within}
+    return gap, abs(gap) <= noise.difference(ours, theirs).margin(0.025) if noise else None
+
+
+def _lead(first: Side, side: Side) -> dict[str, Any] | None:
+    if not (side.study and (gap := _gap(first, side, lambda run: run.fair_score))):
+        return None
+    verdict, within = side.study.verdict, gap[1]
+    if verdict and verdict.gain:
+        arms = (verdict.baseline_runs, verdict.best_runs)
+        if (first.runs, side.runs) in (arms, arms[::-1]) and arms[0] != arms[1]:
+            within = verdict.gain.low <= 0 <= verdict.gain.high
+    return {"percent": percent(side.study.plan.objective.sign * gap[0]), "within_noise": within}
+
+
+def _figure_rows(sides: Sequence[Side]) -> Iterator[list[str]]:
+    sign = next((side.study.plan.objective.sign for side in sides if side.study), 1)
+
+    def p99(run: Run) -> float | None:
+        return point[0] if (point := levelled(run, sign)) else None
+
+    def throughput(run: Run) -> float | None:
+        return point[1] if (point := levelled(run, sign)) else None
+
+    marked = {"Inferences/s": throughput, "p99 ms": p99}
+    for label, *cells in metric_rows([combined(side.runs) for side in sides]):
+        measured = [cell for cell, side in zip(cells, sides, strict=True) if side.runs]
+        if set(measured) == {UNSET} or (len(set(measured)) == 1 and measured[1:]):
+            continue
+        if figure := marked.get(label):
+            gaps = [_gap(sides[0], side, figure) for side in sides]
+            cells = [c + " ~" * bool(gap and gap[1]) for c, gap in zip(cells, gaps, strict=True)]
+        yield [label, *cells]
+    yield ["Runs", *(str(len(side.runs) or UNSET) for side in sides)]
 
 
 def show_comparison(console: Console, sides: Sequence[Side]) -> None:
     names = _differing(sides)
     rows = [[name, *(shown(side.settings.get(name)) for side in sides)] for name in names]
-    result = table(["", *(f">{side.label}" for side in sides)], rows)
-    result.add_section()
-    if any(side.runs for side in sides):
-        for row in metric_rows([combined(side.runs) for side in sides]):
-            result.add_row(*row)
-        result.add_row("Runs", *(str(len(side.runs) or UNSET) for side in sides))
+    figures = list(_figure_rows(sides)) if any(side.runs for side in sides) else []
     leads = [_lead(sides[0], side) for side in sides]
-    marks = {True: " ~", False: "", None: " ?"}
     if any(leads):
-        texts = [signed(x["percent"]) + marks[x["within_noise"]] if x else "" for x in leads]
-        result.add_row("Gain", *texts, style="bold")
+        texts = [signed(x["percent"]) + _MARKS[x["within_noise"]] if x else "" for x in leads]
+        figures.append(["Gain", *texts])
+    result = table(["", *(f">{side.label}" for side in sides)], [*rows, *figures])
+    if rows:
+        result.rows[len(rows) - 1].end_section = True
+    if any(leads):
+        result.rows[-1].style = "bold"
     if result.row_count:
         console.print(result)
     if not names:
         say(console, "Their settings are the same.")
-    if any(lead and lead["within_noise"] for lead in leads):
-        say(console, "~ within the noise between two starts")
+    if any(cell.endswith(" ~") for row in figures for cell in row):
+        say(console, f"~ differs from {sides[0].label} by no more than the noise between starts")
     if any(lead and lead["within_noise"] is None for lead in leads):
         say(console, "? may be noise: this study has repeated nothing yet")
     for side in sides:
         if failed := next((run for run in side.runs if not run.ok), None):
-            say(console, f"{side.label}: {failed.reason}", "yellow")
+            say(console, f"{side.label}: {failed.reason or 'no result yet'}", "yellow")
     if engines := dict.fromkeys(side.study.plan.engine.name for side in sides if side.study):
         say(console, f"Engine: {', '.join(engines)}")
+    _show_conditions(console, sides, any(leads))
+
+
+def _show_conditions(console: Console, sides: Sequence[Side], scored: bool) -> None:
+    unlike = _unlike_conditions(sides)
+    if unlike:
+        console.print()
+        rows = [
+            (label, f"{side.label}: {text}")
+            for label, texts in unlike.items()
+            for side, text in zip(sides, texts, strict=True)
+            if text is not None
+        ]
+        facts(console, rows)
+    if len({side.study.folder for side in sides if side.study}) < 2:
+        return
+    if scored:
+        note = "Studies run at different times, and a host drifts. `autotune verify` takes turns."
+        say(console, note, "yellow")
+    elif unlike:
+        say(console, "No gain is given between studies that measured different things.", "yellow")
 
 
 def comparison_json(sides: Sequence[Side]) -> dict[str, Any]:
@@ -92,5 +167,8 @@ def comparison_json(sides: Sequence[Side]) -> dict[str, Any]:
             "gain": _lead(sides[0], side),
         }
 
-    differences = {name: [side.settings.get(name) for side in sides] for name in _differing(sides)}
-    return {"items": list(map(item, sides)), "differences": differences}
+    return {
+        "items": list(map(item, sides)),
+        "differences": {n: [side.settings.get(n) for side in sides] for n in _differing(sides)},
+        "conditions": {label.lower(): row for label, row in _unlike_conditions(sides).items()},
+    }

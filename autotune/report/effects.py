@@ -21,7 +21,7 @@ def _importance(row: KnobEffects, rows: Sequence[KnobEffects]) -> float | None:
     return 100 * row.span / sum(each.span for each in rows) if row.clear else None
 
 
-def _effect_json(effect: Effect | None) -> dict[str, Any] | None:
+def effect_json(effect: Effect | None) -> dict[str, Any] | None:
     if effect is None:
         return None
     low, high = map(percent, effect.estimate.interval(RISK))
@@ -43,15 +43,15 @@ def effects_json(study: StoredStudy, rows: Sequence[KnobEffects]) -> list[dict[s
             "importance_percent": _importance(row, rows),
             "within_noise": not row.clear if row.source else None,
             "source": row.source,
-            "best": _effect_json(row.best),
-            "worst": _effect_json(row.worst),
+            "best": effect_json(row.best),
+            "worst": effect_json(row.worst),
         }
         for row in rows
     ]
 
 
 def _effect_cell(effect: Effect | None, row: KnobEffects) -> str:
-    if not (figures := _effect_json(effect)):
+    if not (figures := effect_json(effect)):
         return UNSET
     value = spell(figures["value"])
     if figures["value"] == row.reference:
@@ -61,15 +61,34 @@ def _effect_cell(effect: Effect | None, row: KnobEffects) -> str:
     return f"{value} {signed(figures['percent'])}\n{span}"
 
 
+def importance_text(row: KnobEffects, rows: Sequence[KnobEffects]) -> str:
+    share = _importance(row, rows)
+    unclear = "noise" if row.source else "failed" if row.others_failed else "unknown"
+    return (unclear if share is None else f"{share:.1f}%") + " *" * (row.source == "model")
+
+
+def legend_of(rows: Sequence[KnobEffects]) -> list[str]:
+    legend = ["Best and worst: that knob alone against its default, and the 95% interval."]
+    if any(row.source and row.reference != row.default for row in rows):
+        legend.append("nearest: the default was not tried, so this value stands in for it.")
+    if any(row.source == "model" for row in rows):
+        legend.append("* from a model of the runs; the others were measured in a balanced design.")
+    if any(row.source and not row.clear for row in rows):
+        legend.append("noise: its effect cannot be told from noise.")
+    if any(row.others_failed for row in rows):
+        legend.append("failed: every run with another value was infeasible.")
+    if any(not (row.source or row.others_failed) for row in rows):
+        legend.append("unknown: too few runs to tell it from noise, or from the other knobs.")
+    return legend
+
+
 def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
     def cells(row: KnobEffects) -> list[str]:
-        share = _importance(row, rows)
-        unclear = "noise" if row.source else "failed" if row.others_failed else "unknown"
         search = shorten(str(row.knob.search), RANGE_WIDTH, placeholder=" ...")
         return [
             f"{row.knob.name}\n  {search}",
             spell(row.default),
-            (unclear if share is None else f"{share:.1f}%") + " *" * (row.source == "model"),
+            importance_text(row, rows),
             _effect_cell(row.best, row),
             _effect_cell(row.worst, row),
         ]
@@ -77,26 +96,23 @@ def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
     headers = ["Knob and range", ">Default", ">Importance", ">Best", ">Worst"]
     console.print(table(headers, map(cells, rows)))
     console.print()
-    legend = "Best and worst: that knob alone against its default, and the 95% interval."
-    if any(row.source and row.reference != row.default for row in rows):
-        legend += "\nnearest: the default was not tried, so this value stands in for it."
-    if any(row.source == "model" for row in rows):
-        legend += "\n* from a model of the runs; the others were measured in a balanced design."
-    if any(row.source and not row.clear for row in rows):
-        legend += "\nnoise: its effect cannot be told from noise."
-    if any(row.others_failed for row in rows):
-        legend += "\nfailed: every run with another value was infeasible."
-    if any(not (row.source or row.others_failed) for row in rows):
-        legend += "\nunknown: too few runs to tell it from noise, or from the other knobs."
-    say(console, legend, "dim")
+    say(console, "\n".join(legend_of(rows)), "dim")
 
 
-def frontier(runs: Sequence[Run]) -> list[Run]:
+def levelled(run: Run, sign: int = 1) -> tuple[float, float] | None:
+    """Its p99 and throughput, as the study's first host would have had them."""
+    if not (run.metrics and run.metrics.latency_ms):
+        return None
+    speed = run.host_factor**sign
+    return run.metrics.latency_ms.p99 / speed, run.metrics.inferences_per_s * speed
+
+
+def frontier(runs: Sequence[Run], sign: int = 1) -> list[Run]:
     """The trials that no other beats in both throughput and p99, lowest p99 first."""
     points = [
-        (run.metrics.latency_ms.p99, run.metrics.inferences_per_s, run)
+        (*point, run)
         for run in runs
-        if run.ok and run.role in TRIAL_ROLES and run.metrics and run.metrics.latency_ms
+        if run.ok and run.role in TRIAL_ROLES and (point := levelled(run, sign))
     ]
     edge, most = [], 0.0
     for _, throughput, run in sorted(points, key=lambda point: (point[0], -point[1])):

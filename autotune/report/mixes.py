@@ -44,9 +44,10 @@ def mixes_json(study: StoredStudy) -> list[dict[str, Any]] | None:
     ] or None
 
 
-def show_mixes(console: Console, study: StoredStudy) -> None:
+def mixes_table(study: StoredStudy) -> tuple[list[str], list[list[str]]] | None:
+    """Its headers and its rows."""
     if len(mixes := _mixes(study)) < 2:
-        return
+        return None
     names, figures = list(mixes[0][0]), ("Inferences/s", "p99 ms")
     rows = [
         [
@@ -56,7 +57,13 @@ def show_mixes(console: Console, study: StoredStudy) -> None:
         ]
         for mix, run in mixes
     ]
+    return [head.removesuffix("_instances") for head in (*names, *figures, "Trial")], rows
+
+
+def show_mixes(console: Console, study: StoredStudy) -> None:
+    if not (mixes := mixes_table(study)):
+        return
+    heads, rows = mixes
     console.print()
     say(console, "The best trial of each mix of instances (one reading each)", "bold")
-    heads = [f">{head.removesuffix('_instances')}" for head in (*names, *figures)]
-    console.print(table([*heads, "Trial"], rows))
+    console.print(table([*(f">{head}" for head in heads[:-1]), heads[-1]], rows))

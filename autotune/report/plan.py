@@ -32,11 +32,15 @@ def conditions_of(plan: Plan) -> list[tuple[str, str]]:
     return rows
 
 
-def show_plan(console: Console, name: str, plan: Plan) -> None:
-    spec, space, objective = plan.spec, plan.space, plan.objective
+def budget_text(plan: Plan) -> str:
     budget = f"at most {format_duration(plan.budget.seconds)}"
     if plan.budget.trials:
         budget = f"{counted(plan.budget.trials, 'trial')}, then the confirmation; {budget}"
+    return budget
+
+
+def show_plan(console: Console, name: str, plan: Plan) -> None:
+    spec, space, objective = plan.spec, plan.space, plan.objective
     start = f"{format_duration(spec.start_timeout or 0)} for a server to start"
     facts(
         console,
@@ -44,7 +48,7 @@ def show_plan(console: Console, name: str, plan: Plan) -> None:
             ("Verify", plan.verifies) if plan.verifies else ("Study", name),
             *conditions_of(plan),
             ("Goal", f"{objective.name} ({objective.unit}), with {limits_text(spec)}"),
-            ("Budget", f"{budget}; {start}; seed {spec.seed}"),
+            ("Budget", f"{budget_text(plan)}; {start}; seed {spec.seed}"),
         ],
     )
     pinned = changes_from(space.baseline, space.origin)

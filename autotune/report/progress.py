@@ -25,19 +25,20 @@ _DOING = {
     "prune": "Testing each change",
     "screen": "Measuring small knobs",
     "confirm": "Confirming",
+    "sweep": "Sweeping the load",
 }
 
 
 class Progress:
     def __init__(self, console: Console, live: Live | None) -> None:
         self._console, self._live = console, live
-        self._unit = ""
+        self._unit, self._budget_s = "", 0.0
 
     def say(self, text: str) -> None:
         say(self._console, text)
 
     def planned(self, name: str, plan: Plan, finished_runs: int) -> None:
-        self._unit = plan.objective.unit
+        self._unit, self._budget_s = plan.objective.unit, plan.budget.seconds
         show_plan(self._console, name, plan)
         if finished_runs:
             self.say(f"Resuming after {counted(finished_runs, 'finished run')}.")
@@ -46,7 +47,9 @@ class Progress:
         if run.state != "running":
             self._show_run(lab, run)
         elif self._live:
-            line = Text(f"{_DOING[run.role]}: {_standing(lab)}", "bold", no_wrap=True)
+            line = Text(
+                f"{_DOING[run.role]}: {_standing(lab, self._budget_s)}", "bold", no_wrap=True
+            )
             self._live.update(line, refresh=True)
 
     def _show_run(self, lab: Lab, run: Run) -> None:
@@ -54,8 +57,11 @@ class Progress:
         head = f"{run.number:>3} {run.role:8} {score:>7}"
         settings = changes_text(lab.space, run.settings)
         outcome = "" if run.ok else f"{run.state.replace('_', ' ')}: {run.reason}"
+        if run.role == "sweep" and not self._live:
+            self.say(f"{head}  {' | '.join(filter(None, (settings, outcome)))}")
+            return
         if not self._live:
-            details = " | ".join(filter(None, (settings, outcome, _standing(lab))))
+            details = " | ".join(filter(None, (settings, outcome, _standing(lab, self._budget_s))))
             self.say(f"{head} {self._unit}  {details}")
             return
         line = Table.grid(padding=(0, 2))
@@ -68,8 +74,9 @@ class Progress:
             say(self._console, f"    {outcome}", "yellow")
 
 
-def _standing(lab: Lab) -> str:
-    left = lab.budget.seconds - lab.spent()
+def _standing(lab: Lab, budget_s: float) -> str:
+    # The lab's own budget leaves out what is kept for the sweep.
+    left = max(budget_s, lab.budget.seconds) - lab.spent()
     if lab.budget.starts and len(lab.runs) > 1:
         left = min(left, lab.starts_left() * start_seconds(lab.runs))
     time_left = f"at most {format_duration(max(round(left), 0))} left"
@@ -77,7 +84,7 @@ def _standing(lab: Lab) -> str:
     if not good:
         return time_left
     best = max(good, key=lambda run: run.merit(lab.sign))
-    text = f"best so far {format_number(best.score or 0)}"
+    text = f"best so far {format_number(best.fair_score or 0)}"
     if good[0].role == "baseline" and best is not good[0]:
         text += f" ({signed(percent(best.merit(lab.sign) - good[0].merit(lab.sign)))})"
     return f"{text}, {time_left}"

@@ -10,6 +10,8 @@ from rich.text import Text
 
 def printable(text: str) -> str:
     """Control characters are shown as escapes, so that no text can drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

@@ -6,34 +6,44 @@ from dataclasses import asdict
 from typing import Any, TextIO
 
 from rich.console import Console
-from rich.text import Text
 
 from autotune.knobs import spell
-from autotune.report.terminal import printable, say, table
-from autotune.report.wording import UNSET, changes_text, metric_cells
+from autotune.report.lines import Row, print_rows
+from autotune.report.selection import Field, figures_of
+from autotune.report.terminal import printable, say
+from autotune.report.wording import UNSET, change_words
 from autotune.study.runs import Run
 from autotune.study.stored import StoredStudy
-from autotune.units import format_number
 
 
-def show_trials(console: Console, study: StoredStudy, runs: Sequence[Run]) -> None:
-    plan = study.plan
+def show_trials(
+    console: Console, study: StoredStudy, runs: Sequence[Run], more: Sequence[Field] = ()
+) -> None:
+    """`more` are further columns."""
+    plan, figures = study.plan, figures_of(study)
     say(console, f"{study.name}: {plan.objective.name}, {plan.engine.name} engine", "bold")
+    if not runs:
+        say(console, "No trial matches." if study.runs else "No trial has begun.")
+        return
+    names = ["number", "role", *["host"] * _several_hosts(study), "score", "p99"]
+    columns = list({f.header: f for f in (*map(figures.__getitem__, names), *more)}.values())
+    apart = {field.knob.name for field in columns if field.knob}
 
-    def row(run: Run) -> list[str | Text]:
-        details = Text(printable(changes_text(plan.space, run.settings)))
-        if run.state == "infeasible" or not run.finished:
-            details.append(printable(f"\n{run.state}: {run.reason or 'no result yet'}"), "yellow")
+    def row(run: Run) -> Row:
+        values = ((field, field.of(run)) for field in columns)
+        paragraphs = [(change_words(plan.space, run.settings, apart), "")]
+        if run.state == "stopped_early":
+            paragraphs[0][0].append("(stopped early)")
         elif not run.ok:
-            details.append(" (stopped early)", "dim")
-        score = format_number(run.score) if run.score else UNSET
-        return [str(run.number), run.role, score, metric_cells(run.metrics)["p99 ms"], details]
+            paragraphs.append((f"{run.state}: {run.reason or 'no result yet'}".split(), "yellow"))
+        return Row([UNSET if v is None else field.text(v) for field, v in values], paragraphs)
 
-    unit = "Score" if plan.objective.unit == "ms" else plan.objective.unit.capitalize()
-    result = table([">#", "Role", f">{unit}", ">p99 ms", "Changes"], map(row, runs))
-    for column in result.columns[:-1]:
-        column.no_wrap = True
-    console.print(result)
+    headers = [(">" if field.parse or field.knob else "") + field.header for field in columns]
+    print_rows(console, [*headers, "Other changes" if apart else "Changes"], list(map(row, runs)))
+
+
+def _several_hosts(study: StoredStudy) -> bool:
+    return len({run.host for run in study.runs}) > 1
 
 
 def trials_json(study: StoredStudy, runs: Sequence[Run]) -> dict[str, Any]:
@@ -46,8 +56,9 @@ def write_csv(file: TextIO, study: StoredStudy, runs: Sequence[Run]) -> None:
     knobs = [knob.name for knob in study.plan.space.knobs]
     figures = ["requests_per_s", "inferences_per_s", "p50_ms", "p99_ms", "errors", "cpu_s"]
     head = ["number", "role", "state", "reason", "score", *figures, "peak_memory_bytes", *knobs]
+    hosts = _several_hosts(study)
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_cell, head))
+    writer.writerow(map(_cell, head + ["host"] * hosts))
     for run in runs:
         metrics = run.metrics
         latency, server = metrics and metrics.latency_ms, metrics and metrics.server
@@ -55,7 +66,7 @@ def write_csv(file: TextIO, study: StoredStudy, runs: Sequence[Run]) -> None:
         row += [metrics and metrics.requests_per_s, metrics and metrics.inferences_per_s]
         row += [latency and latency.p50, latency and latency.p99, metrics and metrics.errors]
         row += [server and server.cpu_s, server and server.peak_memory_bytes]
-        writer.writerow(map(_cell, [*row, *map(run.settings.get, knobs)]))
+        writer.writerow(map(_cell, [*row, *map(run.settings.get, knobs), *[run.host] * hosts]))
 
 
 def _cell(value: Any) -> str:

@@ -10,7 +10,7 @@ from rich.console import Console
 from autotune.knobs import Settings, Value, changes_from
 from autotune.report.mixes import mixes_json, show_mixes
 from autotune.report.plan import conditions_of
-from autotune.report.terminal import facts, say, table
+from autotune.report.terminal import facts, printable, say, table
 from autotune.report.wording import (
     changes_text,
     counted,
@@ -23,7 +23,7 @@ from autotune.study.bulk import Advice
 from autotune.study.metrics import combined
 from autotune.study.runs import Run
 from autotune.study.stored import StoredStudy
-from autotune.study.verdict import Verdict
+from autotune.study.sweep import every_start, stored_sweep
 from autotune.units import format_duration, format_size
 
 
@@ -31,10 +31,12 @@ def command_on(study: StoredStudy, words: str, *more: str) -> str:
     """A command about this study, ready to paste."""
     results = study.folder.parent
     where = [] if results == Path("results") else ["--results-dir", str(results)]
+    if study.storage:
+        where += ["--storage", study.storage]
     return shlex.join(["autotune", *words.split(), study.name, *where, *more])
 
 
-def _changes(baseline: Settings, best: Settings) -> dict[str, Value | None]:
+def changes_of(baseline: Settings, best: Settings) -> dict[str, Value | None]:
     """A knob that no longer applies is changed to nothing."""
     return {**changes_from(baseline, best), **{name: None for name in baseline if name not in best}}
 
@@ -47,7 +49,7 @@ def _side(settings: dict[str, Any], runs: list[Run]) -> dict[str, Any]:
 def verdict_json(study: StoredStudy) -> dict[str, Any]:
     """All that needs a verdict is null while the study has none."""
     plan, verdict, baseline = study.plan, study.verdict, study.plan.space.baseline
-    changes = _changes(baseline, verdict.best) if verdict else {}
+    changes = changes_of(baseline, verdict.best) if verdict else {}
     miss = verdict and verdict.nearest_miss
     return {
         "study": study.name,
@@ -60,7 +62,7 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
         "best": verdict and _side({**baseline, **changes}, verdict.best_runs),
         "changes": changes,
         "profile": study.profile_path and str(study.profile_path),
-        "server_starts": len(study.runs),
+        "server_starts": len(every_start(study.store)),
         "pairs": verdict and verdict.pairs,
         "nearest_miss": miss
         and {"number": miss.number, "reason": miss.reason, **_side(miss.settings, [miss])},
@@ -76,17 +78,31 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
     }
 
 
-def _headline(study: StoredStudy, verdict: Verdict) -> tuple[str, str]:
-    objective, gain = study.plan.objective.name, verdict.gain and gain_text(verdict.gain)
+def sweep_json(study: StoredStudy) -> dict[str, Any] | None:
+    if not (swept := stored_sweep(study.store)):
+        return None
+    sides = {arm: swept.of(arm)[-1:] for arm in ("baseline", "best")}
+    points = {
+        arm: [asdict(p) for curve in last for p in curve.points] for arm, last in sides.items()
+    }
+    return {"axis": swept.axis, "levels": swept.levels, **points}
+
+
+def headline(study: StoredStudy, with_gain: bool = True) -> tuple[str, str]:
+    """The verdict in a sentence, and its style."""
+    if not (verdict := study.verdict):
+        starts = counted(len(every_start(study.store)), "start")
+        return f"No verdict yet, after {starts}.", "bold yellow"
+    gain = f": {gain_text(verdict.gain)}" if verdict.gain and with_gain else ""
     if verdict.kind == "gain":
-        return f"Confirmed gain in {objective}: {gain}", "bold green"
+        return f"Confirmed gain in {study.plan.objective.name}{gain}", "bold green"
     if verdict.kind == "meets_limits":
         return "Meets the limits, which the baseline does not.", "bold green"
     if verdict.kind == "infeasible":
         how = "was confirmed to meet" if any(run.ok for run in study.runs) else "meets"
         return f"Nothing {how} the limits: {limits_text(study.plan.spec)}.", "bold red"
     if verdict.kind == "worse":
-        return f"The profile is worse than its baseline{f': {gain}' if gain else '.'}", "bold red"
+        return f"The profile is worse than its baseline{gain or '.'}", "bold red"
     return "No gain shown. Keep the baseline.", "bold yellow"
 
 
@@ -101,16 +117,12 @@ def _advice_facts(advice: Advice) -> list[tuple[str, str]]:
     return [("Send", send), ("Expect", expect)]
 
 
-def show_verdict(console: Console, study: StoredStudy) -> None:
+def verdict_facts(study: StoredStudy) -> list[tuple[str, str]]:
+    """What the verdict rests on, and what it holds for."""
     plan, verdict = study.plan, study.verdict
     if verdict is None:
-        say(console, f"No verdict yet, after {counted(len(study.runs), 'start')}.", "bold yellow")
-        facts(console, conditions_of(plan))
-        return
-    say(console, *_headline(study, verdict))
-    rows = []
-    if verdict.gain and verdict.kind in ("no_gain_shown", "meets_limits"):
-        rows.append(("Candidate", f"{plan.objective.name} {gain_text(verdict.gain)}"))
+        return conditions_of(plan)
+    rows, starts = [], len(every_start(study.store))
     if verdict.kind == "meets_limits":
         rows.append(
             ("Baseline", next(str(run.reason) for run in verdict.baseline_runs if not run.ok))
@@ -120,16 +132,25 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
         rows.append(("Nearest", f"trial {miss.number} ({settings}): {miss.reason}"))
     if study.advice:
         rows += _advice_facts(study.advice)
-    evidence = counted(len(study.runs), "start")
+    evidence = counted(starts, "start")
     if verdict.pairs:
-        evidence = f"{counted(verdict.pairs, 'fresh pair')}, {len(study.runs)} starts in all"
+        evidence = f"{counted(verdict.pairs, 'fresh pair')}, {starts} starts in all"
     if smallest := verdict.smallest_detectable_percent:
         evidence += f"; smallest visible gain {smallest:.1f}%"
-    facts(console, [*rows, ("Evidence", evidence), *conditions_of(plan)])
+    return [*rows, ("Evidence", evidence), *conditions_of(plan)]
 
+
+def show_verdict(console: Console, study: StoredStudy) -> None:
+    plan, verdict, rows = study.plan, study.verdict, verdict_facts(study)
+    say(console, *headline(study))
+    if verdict and verdict.gain and verdict.kind in ("no_gain_shown", "meets_limits"):
+        rows.insert(0, ("Candidate", f"{plan.objective.name} {gain_text(verdict.gain)}"))
+    facts(console, rows)
+    if verdict is None:
+        return
     if verdict.recommends:
         baseline = plan.space.baseline
-        changes = _changes(baseline, verdict.best)
+        changes = changes_of(baseline, verdict.best)
         lines = [(name, shown(baseline.get(name)), shown(value)) for name, value in changes.items()]
         result = table(["", ">Baseline", ">Best"], lines)
         result.add_section()
@@ -153,4 +174,4 @@ def show_next_step(console: Console, study: StoredStudy) -> None:
         command = command_on(study, "trials", *["--all"] * bool(study.plan.verifies))
     console.print()
     # Never wrapped, so that it can be pasted.
-    console.print(f"Next: {command}", style="bold", soft_wrap=True)
+    console.print(printable(f"Next: {command}"), style="bold", soft_wrap=True)

@@ -1,6 +1,6 @@
 """Figures, knobs and loads in words, the same in every table."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from autotune.files.profile import Gain
 from autotune.files.study_file import NO_PROTOCOL, Conditions, StudySpec
@@ -38,13 +38,20 @@ def shown(value: Value | None) -> str:
     return UNSET if value is None else spell(value)
 
 
-def changes_text(space: Space, settings: Settings) -> str:
+def short_name(knob: str) -> str:
+    return _SHORT.get(knob, knob.removeprefix("kernel.sched_"))
+
+
+def change_words(space: Space, settings: Settings, leave_out: Collection[str] = ()) -> list[str]:
     changes = changes_from(space.baseline, space.simplest(settings))
-    text = " ".join(
-        f"{_SHORT.get(name, name.removeprefix('kernel.sched_'))}={spell(value)}"
-        for name, value in changes.items()
-    )
-    return text or "baseline"
+    words = [
+        f"{short_name(k)}={spell(value)}" for k, value in changes.items() if k not in leave_out
+    ]
+    return words if changes else ["baseline"]
+
+
+def changes_text(space: Space, settings: Settings) -> str:
+    return " ".join(change_words(space, settings))
 
 
 def signed(percent: float) -> str:

@@ -77,18 +77,20 @@ class _Model:
         self._points = [run.settings for run in runs]
         merits = [run.merit(sign) for run in runs]
         self._surrogate = Surrogate(Axes(space), self._points, merits, [noise.spread] * len(runs))
+        expected = self._surrogate.predict(self._points)[0]
+        self._ranked = [self._points[index] for index in (-expected).argsort(kind="stable")]
 
     def effects(self, knob: Knob, default: Value) -> KnobEffects | None:
         space, name = self._space, knob.name
         if not (tried := [point for point in self._points if name in point]):
             return None
-        centre = self._best(tried)
+        centre = next(point for point in self._ranked if name in point)
         values = list(dict.fromkeys(point[name] for point in tried))
         reference = space.closest(knob, default, values)
 
         def moved(value: Value) -> Settings:
             # Knobs that this value switches on take the values that did best.
-            like = self._best([point for point in tried if point[name] == value] or [centre])
+            like = next((point for point in self._ranked if point.get(name) == value), centre)
             return space.normal(like | centre | {name: value})
 
         lead, freedom = self._surrogate.difference, self._noise.freedom
@@ -98,9 +100,6 @@ class _Model:
             if acting(knob, value) != acting(knob, reference)
         }
         return _summary(knob, default, reference, estimates, "model") if estimates else None
-
-    def _best(self, points: list[Settings]) -> Settings:
-        return points[int(self._surrogate.predict(points)[0].argmax())]
 
 
 def _summary(

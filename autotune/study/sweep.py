@@ -85,7 +85,10 @@ def sweep(lab: Lab, plan: Plan, serving: Serving) -> None:
     sides = {"baseline": result.baseline, "best": result.candidate}
     # A baseline that served nothing in the confirmation would only die or hang again.
     arms = {arm: runs for arm, runs in sides.items() if any(run.score for run in runs)}
-    swept = stored_sweep(lab.store) or _lay_out(lab, plan, list(arms.values()))
+    swept = stored_sweep(lab.store)
+    # Curves from two hosts could not be compared, so one that takes over begins again.
+    if not swept or any(curve.run.host != lab.store.host for curve in swept.curves):
+        swept = _lay_out(lab, plan, list(arms.values()))
     if swept is None:
         return
     for done, (arm, runs) in enumerate(arms.items()):
@@ -161,6 +164,11 @@ def _load_at(swept: Sweep, index: int, plan: Plan, usual: Measurement) -> dict[s
     return {**timing, "concurrency": None, "request_rate": level / rows}
 
 
+def _is_own_load(point: Measurement, plan: Plan) -> bool:
+    load = plan.spec.load
+    return (point.concurrency, point.request_rate) == (load.concurrency, load.request_rate)
+
+
 def _overloaded(point: Measurement) -> bool:
     """A higher rate would only make a longer queue, which takes the budget to drain."""
     due = point.requests + point.errors
@@ -184,7 +192,7 @@ def _measure(
         number=max(run.number for run in every_start(lab.store)) + 1,
         role="sweep",
         step=f"sweep/{arm}",
-        host=confirmed[-1].host,
+        host=lab.store.host,
         settings=confirmed[-1].settings,
     )
     points: list[Measurement] = []
@@ -192,6 +200,10 @@ def _measure(
     def keep(state: State, reason: str | None) -> Sweep:
         now = lab.spent()
         ended = replace(run, state=state, reason=reason, seconds=now - began, spent_s=now)
+        if own := [point for point in points if _is_own_load(point, plan)]:
+            ended = replace(ended, metrics=own[0], score=plan.objective.score(own[0]) or None)
+        elif points:
+            ended = replace(ended, metrics=points[-1])
         kept = replace(swept, curves=(*swept.curves, Curve(ended, tuple(points))))
         lab.store.keep("sweep", kept)
         return kept

@@ -1,0 +1,208 @@
+"""What the verdict rests on: the sweep, the pairs, every trial, and the host."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from autotune.files.study_file import NO_PROTOCOL
+from autotune.measurement import Measurement
+from autotune.report.effects import frontier, levelled
+from autotune.report.page.charts import Chart, Series, draw
+from autotune.report.wording import UNSET, changes_text, metric_cells, signed
+from autotune.stats import percent
+from autotune.study.metrics import combined
+from autotune.study.runs import TRIAL_ROLES, Run
+from autotune.study.stored import StoredStudy
+from autotune.study.sweep import Curve, Sweep, every_start, has_levels, stored_sweep
+from autotune.units import format_duration, format_number
+
+_AXES = {
+    "concurrency": "Requests in flight",
+    "request_rate": "Requests/s sent",
+    "inference_rate": "Inferences/s sent",
+}
+FEW_REQUESTS = 100  # below this, the p99 is simply the slowest request
+
+
+def _limit_ms(study: StoredStudy) -> float | None:
+    return study.plan.spec.slo.p99 and 1000 * study.plan.spec.slo.p99
+
+
+def _p99(metrics: Measurement) -> float | None:
+    return metrics.latency_ms.p99 if metrics.latency_ms else None
+
+
+def sweep_section(study: StoredStudy) -> dict[str, Any]:
+    swept = stored_sweep(study.store)
+    curves = {arm: each[-1] for arm in ("baseline", "best") if swept and (each := swept.of(arm))}
+    notes = [f"The {arm}: {curve.run.reason}." for arm, curve in curves.items() if curve.run.reason]
+    points = [point for curve in curves.values() for point in curve.points]
+    if not (swept and any(map(_p99, points))):
+        return {"missing": " ".join(notes) or _why_no_sweep(study)}
+    notes += [f"The {arm} was not swept." for arm in ("baseline", "best") if arm not in curves]
+    if any(point.requests < FEW_REQUESTS for point in points):
+        notes.append(f"* Under {FEW_REQUESTS} requests, so this is the slowest of them.")
+
+    def chart(title: str, label: str, of: Callable[[Measurement], float | None]) -> str:
+        series = []
+        for arm, curve in curves.items():
+            pairs = zip(swept.levels, map(of, curve.points), strict=False)
+            series.append(Series(f"{arm} line", arm, [(x, y) for x, y in pairs if y is not None]))
+        limit, latency = (_limit_ms(study), "y") if of is _p99 else (None, "")
+        axis = _AXES[swept.axis]
+        return draw(Chart(title, axis, label, series, swept.levels, False, latency, limit))
+
+    return {
+        "throughput": chart("Throughput at each load", "Inferences/s", _throughput),
+        "p99": chart("p99 latency at each load", "p99, ms", _p99),
+        "axis": _AXES[swept.axis],
+        "seconds": format_duration(swept.seconds),
+        "rows": _sweep_rows(swept, [curves.get("baseline"), curves.get("best")]),
+        "notes": notes,
+    }
+
+
+def _throughput(metrics: Measurement) -> float:
+    return metrics.inferences_per_s
+
+
+def _sweep_rows(swept: Sweep, curves: Sequence[Curve | None]) -> list[list[str]]:
+    def cells(curve: Curve | None, index: int) -> tuple[str, str]:
+        if not (curve and curve.points[index:]):
+            return UNSET, UNSET
+        point = curve.points[index]
+        figures = metric_cells(point)
+        failed = f" ({point.errors:,} failed)" * bool(point.errors)
+        few = "*" * (0 < point.requests < FEW_REQUESTS)
+        return figures["Inferences/s"] + failed, figures["p99 ms"] + few
+
+    rows = []
+    for index, level in enumerate(swept.levels):
+        rates, latencies = zip(*(cells(curve, index) for curve in curves), strict=True)
+        rows.append([f"{level:,.10g}", *rates, *latencies])
+    return rows
+
+
+def _why_no_sweep(study: StoredStudy) -> str:
+    if not has_levels(study.plan):
+        return "A job takes its work as fast as it can, so there is no load to vary."
+    if study.verdict is None:
+        return "The sweep is the last thing that a study measures, and this one has not got there."
+    if not study.verdict.recommends:
+        return "No change is recommended, so there is nothing to set beside the baseline."
+    return "This study holds no sweep. One is measured only where the budget has room left for it."
+
+
+def pairs_section(study: StoredStudy) -> dict[str, Any]:
+    objective, pairs = study.plan.objective, _pairs(study)
+    if not pairs:
+        why = "No settings reached it." if study.verdict else "The study has not got there."
+        return {"missing": f"There was no confirmation. {why}"}
+
+    def score(run: Run) -> str:
+        text = format_number(run.score) if run.score else UNSET
+        return text if run.ok else f"{text} (failed)"
+
+    rows, ties = [], []
+    for number, (before, after) in enumerate(pairs, start=1):
+        gain = UNSET
+        if before.score and after.score:
+            gain = signed(percent(after.merit(objective.sign) - before.merit(objective.sign)))
+            ties.append(Series("tie", "", [(number, before.score), (number, after.score)]))
+        first = "baseline" if before.number < after.number else "candidate"
+        rows.append([str(number), first, score(before), score(after), gain])
+    dots = [
+        Series(look, label, [(n, run.score) for n, run in enumerate(runs, start=1) if run.score])
+        for look, label, runs in zip(
+            ("before", "after"), ("baseline", "candidate"), zip(*pairs, strict=True), strict=True
+        )
+    ]
+    unit = objective.unit if objective.unit != "ms" else "p99, ms"
+    chart = Chart("Each pair's scores", "Pair", _capital(unit), [*ties, *dots], counts=True)
+    return {
+        "chart": any(series.points for series in dots) and draw(chart),
+        "candidate": changes_text(study.plan.space, pairs[0][1].settings),
+        "unit": objective.unit,
+        "rows": rows,
+    }
+
+
+def _capital(unit: str) -> str:
+    return unit if unit.startswith("p99") else unit[0].upper() + unit[1:]
+
+
+def _pairs(study: StoredStudy) -> list[tuple[Run, Run]]:
+    steps = {run.step: run for run in study.runs if run.role == "confirm" and run.finished}
+    return [
+        (before, after)
+        for step, before in steps.items()
+        if step.endswith("/baseline")
+        and (after := steps.get(step.removesuffix("baseline") + "candidate"))
+    ]
+
+
+def frontier_section(study: StoredStudy) -> dict[str, Any]:
+    def points(runs: Sequence[Run]) -> list[tuple[float, float]]:
+        return [point for run in runs if (point := levelled(run, sign))]
+
+    def having(state: str) -> list[tuple[float, float]]:
+        return points([run for run in trials if run.state == state])
+
+    sign = study.plan.objective.sign
+    trials = [run for run in study.runs if run.role in TRIAL_ROLES and run.finished]
+    if not (drawn := len(points(trials))):
+        return {"missing": "No trial has answered a request."}
+    verdict, edge = study.verdict, frontier(trials, sign)
+    baseline = [run for run in trials if run.role == "baseline"]
+    best = []
+    if verdict and verdict.recommends:
+        best.append(replace(verdict.best_runs[0], metrics=combined(verdict.best_runs)))
+    series = [
+        Series("trial", "trial", having("ok")),
+        Series("stopped", "stopped early", having("stopped_early")),
+        Series("failed", "infeasible", having("infeasible")),
+        Series("frontier", "frontier", points(edge)),
+        Series("baseline", "baseline", points(baseline)),
+        Series("best", "best", points(best)),
+    ]
+    title = "Every trial's throughput against its p99"
+    chart = Chart(title, "p99, ms", "Inferences/s", series, latency="x", limit_ms=_limit_ms(study))
+    notes = []
+    if best:
+        notes.append("The star is the mean of the best settings' confirmation.")
+    if drawn < len(trials):
+        notes.append(f"Not drawn, as they answered no request: {len(trials) - drawn:,}.")
+    if study.plan.spec.server.protocol == NO_PROTOCOL:
+        notes.append("This command runs to completion, so its p99 is the time of the whole job.")
+    if len({run.host for run in trials}) > 1:
+        notes.append(
+            "The chart evens out the hosts' speeds, by their baselines. The tables do not."
+        )
+    return {"chart": draw(chart), "rows": [_trial(study, run) for run in edge], "notes": notes}
+
+
+def trials_section(study: StoredStudy) -> dict[str, Any]:
+    runs, objective = every_start(study.store), study.plan.objective
+    own_column = objective.unit not in ("inferences/s", "ms")
+    return {
+        "rows": [_trial(study, run) for run in runs],
+        "trials": sum(run.role in TRIAL_ROLES for run in runs),
+        "failed": sum(run.state == "infeasible" for run in runs),
+        "hosts": len({run.host for run in runs}) > 1,
+        "score": _capital(objective.unit) if own_column else None,
+    }
+
+
+def _trial(study: StoredStudy, run: Run) -> dict[str, Any]:
+    cells = metric_cells(run.metrics)
+    return {
+        "number": run.number,
+        "role": run.role,
+        "host": run.host,
+        "state": run.state.replace("_", " "),
+        "reason": run.reason,
+        "score": format_number(run.score) if run.score else UNSET,
+        "throughput": cells["Inferences/s"],
+        "p99": cells["p99 ms"],
+        "changes": changes_text(study.plan.space, run.settings),
+    }

@@ -1,0 +1,100 @@
+"""Fills the page's template. Every text is escaped, and no password gets through."""
+
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from autotune.report.mixes import mixes_table
+from autotune.report.page import decision, evidence
+from autotune.report.plan import budget_text
+from autotune.report.terminal import printable
+from autotune.report.wording import counted
+from autotune.study.effects import KnobEffects
+from autotune.study.stored import Ending, StoredStudy
+from autotune.study.versions import stored_versions
+from autotune.units import format_duration, format_size
+
+# The page is passed on, and a server's command or its last words may hold a password.
+_SECRET = r"(?:password|passwd|secret|token|api[-_]?key)"
+_SECRETS = (
+    re.compile(r"(://[^/\s:@]*:)[^/\s]*(?=@)"),
+    re.compile(rf"({_SECRET}=|(?<!\S)--?[\w-]*{_SECRET} )(?:'[^']*'|[^\s&']+)", re.IGNORECASE),
+)
+
+
+def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_fit_to_share,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    ending = study.store.recall("ending", Ending)
+    return templates.get_template("page.html").render(
+        name=study.name,
+        kind="Verification" if study.plan.verifies else "Study",
+        date=ending and ending.date,
+        version=version("autotune"),
+        counted=counted,
+        verdict=decision.verdict_section(study),
+        changes=decision.changes_section(study),
+        effects=decision.effects_section(effects),
+        mixes=mixes_table(study),
+        sweep=evidence.sweep_section(study),
+        pairs=evidence.pairs_section(study),
+        frontier=evidence.frontier_section(study),
+        trials=evidence.trials_section(study),
+        host=_host_section(study),
+    )
+
+
+def _fit_to_share(value: object) -> object:
+    if isinstance(value, Markup) or not isinstance(value, str):
+        return value
+    for secret in _SECRETS:
+        value = secret.sub(r"\1***", value)
+    return printable(value)
+
+
+def _host_section(study: StoredStudy) -> dict[str, Any]:
+    plan, spec, host, shape = study.plan, study.plan.spec, study.plan.host, study.plan.host.shape
+    cpus = (
+        shape.architecture,
+        counted(shape.cpus, "CPU"),
+        counted(shape.nodes, "NUMA node"),
+        f"{counted(shape.threads_per_core, 'thread')} a core",
+    )
+    pages = f"{shape.page_bytes // 1024} KiB"
+    if shape.huge_page_bytes:
+        pages += f", huge pages of {format_size(shape.huge_page_bytes)}"
+    names = list(dict.fromkeys(run.host for run in study.runs))
+    spent = max((run.spent_s for run in study.runs), default=0)
+    machine = [
+        ("Hosts", ", ".join(names)) if names[1:] else ("Host", host.name),
+        ("Processor", host.cpu_model),
+        ("Shape", ", ".join(cpus)),
+        ("Pages", pages),
+        ("Kernel", host.kernel),
+        ("TuneD", host.tuned_profile),
+        ("GPUs", ", ".join(spec.server.gpus)),
+    ]
+    software = [
+        ("Engine", plan.engine.description),
+        ("Versions", ", ".join(map(" ".join, stored_versions(study.store).items()))),
+        ("Fingerprints", ", ".join(f"{k} {mark}" for k, mark in plan.fingerprints.items() if mark)),
+        ("Budget", budget_text(plan)),
+        ("Took", spent and format_duration(spent)),
+        ("Seed", str(spec.seed)),
+    ]
+    notes = [f"Not tuned: {name}: {problem.cause}." for name, problem in plan.untunable.items()]
+    return {
+        "lists": [[row for row in rows if row[1]] for rows in (machine, software)],
+        "notes": [*notes, *map(str, plan.problems)],
+    }

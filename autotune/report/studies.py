@@ -1,0 +1,79 @@
+"""What is stored: a line for each study."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+
+from autotune.report.terminal import say, table
+from autotune.report.wording import UNSET, signed
+from autotune.study.runs import TRIAL_ROLES
+from autotune.study.stored import StoredStudy
+from autotune.study.sweep import every_start
+
+_KEYS = (
+    "name",
+    "state",
+    "kind",
+    "server",
+    "model",
+    "engine",
+    "objective",
+    "verdict",
+    "gain",
+    "trials",
+    "server_starts",
+    "hosts",
+    "last_ran",
+    "error",
+)
+
+
+def _entry(study: StoredStudy) -> dict[str, Any]:
+    plan, verdict, last_ran = study.plan, study.verdict, study.store.last_ran
+    running = any(run.state == "running" for run in study.runs)
+    return {
+        "name": study.name,
+        "state": "finished" if verdict else "running" if running else "unfinished",
+        "kind": "verification" if plan.verifies else "study",
+        "server": plan.spec.server.kind,
+        "model": plan.spec.server.model,
+        "engine": plan.engine.name,
+        "objective": plan.objective.name,
+        "verdict": verdict and verdict.kind,
+        "gain": verdict and verdict.gain and verdict.gain.model_dump(),
+        "trials": sum(run.role in TRIAL_ROLES and run.finished for run in study.runs),
+        "server_starts": len(every_start(study.store)),
+        "hosts": list(dict.fromkeys(run.host for run in study.runs)),
+        "last_ran": last_ran and last_ran.astimezone().isoformat(timespec="seconds"),
+    }
+
+
+def studies_json(studies: Sequence[StoredStudy], damaged: Mapping[str, str]) -> dict[str, Any]:
+    """`damaged` gives why each of the others cannot be read."""
+    lost = [{"name": name, "state": "damaged", "error": why} for name, why in damaged.items()]
+    return {"studies": [dict.fromkeys(_KEYS) | each for each in (*map(_entry, studies), *lost)]}
+
+
+def show_studies(
+    console: Console, studies: Sequence[StoredStudy], damaged: Mapping[str, str]
+) -> None:
+    def row(entry: dict[str, Any]) -> list[str]:
+        result = (entry["verdict"] or entry["state"]).replace("_", " ")
+        if entry["gain"] and entry["verdict"] in ("gain", "worse"):
+            result += f" {signed(entry['gain']['percent'])}"
+        when = (entry["last_ran"] or UNSET)[:16].replace("T", " ")
+        trials = "verify" if entry["kind"] == "verification" else f"{entry['trials']:,}"
+        return [entry["name"], when, entry["server"], trials, result]
+
+    if studies:
+        listing = table(
+            ["Study", "Last ran", "Server", ">Trials", "Verdict"], map(row, map(_entry, studies))
+        )
+        for column in listing.columns[1:]:
+            column.no_wrap = True
+        console.print(listing)
+    for name, why in damaged.items():
+        say(console, f"{name} cannot be read: {why}", "yellow")
+    if not (studies or damaged):
+        say(console, "No study is stored here. `autotune study` runs one.")
