@@ -15,6 +15,7 @@ class Symbol(Enum):
     PIPE = "pipe"  # an address only: a worker that takes its load on stdin, and answers on stdout
     INPUT = "input"  # the file with this process's lines, for a command that runs to completion
     OUTPUT = "output"  # and the file that it writes
+    NAME = "name"  # of its container
 
 
 # Symbols stand beside text and never inside it, so a user's braces are never mistaken for one.

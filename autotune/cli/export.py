@@ -18,7 +18,11 @@ def export(
         str | None, Argument(metavar="[STUDY|PROFILE]", help="Default: the latest study.")
     ] = None,
     format: Annotated[
-        str, Option(metavar="NAME", help="profile, or into a folder: server, systemd or tuned.")
+        str,
+        Option(
+            metavar="NAME",
+            help="profile, or into a folder: server, systemd, tuned, docker or kubernetes.",
+        ),
     ] = "profile",
     trial: Annotated[
         int | None, Option(metavar="N", help="That trial's settings, not the verdict's.")
@@ -28,8 +32,19 @@ def export(
     results_dir: o.ResultsDir = o.RESULTS,
     host_root: o.HostRoot = None,
     state_dir: o.StateDir = None,
+    image: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For docker and kubernetes. Default: the one measured."),
+    ] = None,
+    name: Annotated[
+        str | None,
+        Option(
+            "--name", metavar="NAME", help="Of the service or Deployment. Default: the model's."
+        ),
+    ] = None,
+    storage: o.Storage = None,
 ) -> None:
-    """Write a study's best settings as a profile, or for systemd, TuneD or the server."""
+    """Write a study's best settings as a profile, or for systemd, TuneD or containers."""
     import shlex
 
     from autotune.cli.output import open_console, print_json
@@ -45,13 +60,14 @@ def export(
             raise BadInput(f"--trial: {source} is a profile, which has no trials.", "Name a study.")
         profile = load_profile(source)
     else:
-        study = open_study(results_dir, source)
+        study = open_study(results_dir, source, storage)
         profile = study.profile(trial)
         if trial is None and not (study.verdict and study.verdict.recommends):
             what = "recommends no change, so these are its baseline's settings"
             what = what if study.verdict else "has not finished, so this is its best reading so far"
             notes.append(f"The study {study.name} {what}.")
-    done = write(profile, format.lower(), output, open_host(host_root, state_dir), force)
+    host = open_host(host_root, state_dir)
+    done = write(profile, format.lower(), output, host, force, image, name)
     notes += done.notes
     console = open_console(stderr=json)
     for path in done.files:

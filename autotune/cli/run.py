@@ -69,8 +69,9 @@ def run(
         tell(f"Warning: {problem}", "yellow")
     symbols = place(deployment.launch, host, ports[0])
     reach = f" ({server.engine.reach})" if server.engine.reach else ""
-    for process, own_port in zip(deployment.launch.processes, ports, strict=True):
-        own = {Symbol.PORT: str(own_port), Symbol.INPUT: "INPUT", Symbol.OUTPUT: "OUTPUT"}
+    for process, own_port in zip(deployment.starts(), ports, strict=True):
+        own = {symbol: symbol.name for symbol in (Symbol.INPUT, Symbol.OUTPUT, Symbol.NAME)}
+        own[Symbol.PORT] = str(own_port)
         where = f" on port {own_port}{reach}" if server.has_client else ""
         tell(f"Starting{where}: {shlex.join(command_line(process, symbols | own))}")
     start(deployment, symbols, arguments or ())

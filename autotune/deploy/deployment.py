@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from autotune.errors import BadInput, DoesNotFit, Infeasible
 from autotune.files.profile import Profile
 from autotune.files.study_file import ServerSpec
+from autotune.host.engine_line import engine_process
 from autotune.host.gpus import VISIBLE, list_gpus, resolve_gpus
 from autotune.host.kernel import KERNEL_KNOBS, KernelKnob
 from autotune.host.placement import split_cpus
@@ -13,6 +14,7 @@ from autotune.knobs import CHUNK_SIZE, IN_FLIGHT, Settings, Value
 from autotune.launch import Launch, Process
 from autotune.servers.assemble import assemble, demand_for, shares_of
 from autotune.servers.catalog import open_server
+from autotune.servers.image import check_image, pin_image, topology_for
 from autotune.servers.server import Server, Share, default_concurrency
 from autotune.units import parse_cpus
 
@@ -31,6 +33,14 @@ class Deployment:
         """The first replica. The others differ only in their binding and their port."""
         return self.launch.processes[0]
 
+    def starts(self) -> list[Process]:
+        """What this host runs for each replica: itself, or the command that makes its container."""
+        launch = self.launch
+        return [
+            engine_process(launch, one, ["--rm"]) if launch.container else one
+            for one in launch.processes
+        ]
+
     def ports(self, first: int | None = None) -> list[int]:
         first = first or self.server.default_port
         return [first + n * self.server.port_step for n in range(len(self.launch.processes))]
@@ -46,6 +56,9 @@ class Deployment:
 
     def caveats(self) -> list[str]:
         """What the user must add, or keep, to get what was measured."""
+        return self.host_caveats() + client_caveats(self.settings)
+
+    def host_caveats(self) -> list[str]:
         caveats = []
         if (count := len(self.launch.processes)) > 1 and self.server.has_client:
             caveats.append(f"The {count} replicas need a load balancer across their ports.")
@@ -54,7 +67,7 @@ class Deployment:
                 f"{VISIBLE} names the measured host's GPUs by UUID: "
                 "on another host, change server.gpus in the profile."
             )
-        return caveats + client_caveats(self.settings)
+        return caveats
 
 
 def deployment_of(profile: Profile, topology: Topology, here: bool) -> Deployment:
@@ -64,7 +77,9 @@ def deployment_of(profile: Profile, topology: Topology, here: bool) -> Deploymen
             "The profile has no `server` section, so it does not say what to start.",
             "Use a profile that `autotune export` wrote, or add the section of a study file.",
         )
-    server, load = open_server(_with_uuids(profile.server, here), here), profile.load
+    check_image(profile.server)
+    spec = _with_uuids(pin_image(profile.server) if here else profile.server, here)
+    server, load, topology = open_server(spec, here), profile.load, topology_for(spec, topology)
     if not (load.concurrency or load.request_rate):
         load = load.model_copy(update={"concurrency": default_concurrency()})
     # A bulk job's chunks are cut to fit the batch limit, so they do not bound it.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from autotune.deploy.deployment import Deployment, kernel_settings
-from autotune.deploy.shell import commands
+from autotune.deploy.shell import commands, container_commands
 from autotune.errors import BadInput, Problem, RunFailed
 from autotune.files.profile import Profile
 from autotune.host.describe import describe_host, shape_differences
@@ -83,15 +83,18 @@ def start(
     deployment: Deployment, symbols: Mapping[Symbol, str], arguments: Sequence[str]
 ) -> NoReturn:
     """One server takes our place. For more than that, the code of start.sh does."""
-    processes, first = deployment.launch.processes, deployment.process
-    if len(processes) == 1 and first.address is not Symbol.INPUT:
-        become(replace(first, argv=(*first.argv, *arguments)), symbols)
-    bound = [
-        replace(one, argv=(*binding(one), *one.argv), cpus=None, memory_policy=None)
-        for one in processes
-    ]
+    launch, first = deployment.launch, deployment.process
     files, step = shlex.quote(symbols[Symbol.FILES]), deployment.server.port_step
-    code = commands(bound, files, symbols[Symbol.PORT], step)
+    if launch.container:
+        code = container_commands(launch, files, symbols[Symbol.PORT], step)
+    elif len(launch.processes) == 1 and first.address is not Symbol.INPUT:
+        become(replace(first, argv=(*first.argv, *arguments)), symbols)
+    else:
+        bound = [
+            replace(one, argv=(*binding(one), *one.argv), cpus=None, memory_policy=None)
+            for one in launch.processes
+        ]
+        code = commands(bound, files, symbols[Symbol.PORT], step)
     # Through memory: it may be too long for an argument, and server.env may hold secrets.
     handle = os.memfd_create("replicas")
     os.write(handle, os.fsencode(f"set -e\nexec {_CODE_FD}<&-\n{code}"))

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
-from autotune.deploy.formats.common import own_environment, parts_of
-from autotune.host.spawn import names
-from autotune.launch import Process, Symbol, Template
+from autotune.host.engine_line import engine_process
+from autotune.host.spawn import names, own_environment, parts_of
+from autotune.launch import Launch, Process, Symbol, Template
 from autotune.units import format_cpus
 
 # Each replica leads a session, and has signed in before it lets go of the guard's pipe.
@@ -21,7 +21,7 @@ setsid sh -c 'trap "" HUP TERM; cat "$0/alive"; pids=$(ls "$0/pids")
             grep -o "/dev/shm/triton_[a-z]*_backend_shm_region_[0-9a-f-]*" ${member%stat}maps
         done; done)
     for pid in $pids; do kill -KILL -$pid $pid; done
-    rm -rf "$0" $leaked' "$work" 2>/dev/null &
+    rm -rf "$0" $leaked; "$@" >/dev/null' "$work" $last_act 2>/dev/null &
 guard=$!
 exec 9>"$work/alive"
 trap 'exec 9>&-; wait $guard' EXIT
@@ -50,7 +50,7 @@ while [ -n "$pids" ] && [ $rounds -lt 150 ]; do
     done
     pids=$living
     [ -z "$status" ] || {{ stop=${{stop:-asked}}; rounds=$((rounds + 1)); }}
-    [ "$stop" != asked ] || {{ send TERM; stop=sent; }}
+    [ "$stop" != asked ] || {{ {end}; stop=sent; }}
 done
 """
 _JOB_ARGUMENTS = """\
@@ -101,22 +101,41 @@ def commands(processes: Sequence[Process], files: str, port: str, port_step: int
     first = processes[0]
     change_folder = f"cd {shlex.quote(first.directory)}\n" if first.directory else ""
     if first.address is Symbol.INPUT:
-        before = f"replicas={len(processes)}\n{_JOB_ARGUMENTS}{_GUARD}{_JOB_SIGNALS}{_SPLIT}"
+        before = (
+            f"replicas={len(processes)}\n{_JOB_ARGUMENTS}last_act=\n{_GUARD}{_JOB_SIGNALS}{_SPLIT}"
+        )
         starts = (_job(one, files, replica) for replica, one in enumerate(processes))
-        watch = _WATCH.format(ending="fail", unless_well=" ||")
+        watch = _WATCH.format(ending="fail", unless_well=" ||", end="send TERM")
         return "\n".join([before + change_folder, *starts, watch + _MERGE])
     if len(processes) == 1:
         symbols = {Symbol.FILES: files, Symbol.PORT: port}
         exports = "".join(f"export {variable}\n" for variable in variables(first, symbols))
         return change_folder + exports + _wrapped("exec", *_command(first, symbols), '"$@"') + "\n"
-    starts = (
-        _start(
-            one, {Symbol.FILES: files, Symbol.PORT: f"$((port + {replica * port_step}))"}, '"$@"'
-        )
-        for replica, one in enumerate(processes)
+    before = f"port={port}\nlast_act=\n{_GUARD}{_SERVER_SIGNALS}{change_folder}"
+    return _servers(before, processes, files, port_step, "send TERM")
+
+
+def container_commands(launch: Launch, files: str, port: str, port_step: int) -> str:
+    """A container outlives the command that started it, so even a single one gets the guard."""
+    assert launch.container
+    engine = launch.container.engine
+    processes = [engine_process(launch, one, ["--rm"]) for one in launch.processes]
+    before = (
+        f"port={port}\nname=autotune-$$-$(date +%s)\n"
+        f'names="{" ".join(f"$name-{replica}" for replica in range(len(processes)))}"\n'
+        f'last_act="{engine} rm --force $names"\n{_GUARD}{_SERVER_SIGNALS}'
     )
-    watch = _WATCH.format(ending="end", unless_well=" && status=${status:-0} ||")
-    before = f"port={port}\n{_GUARD}{_SERVER_SIGNALS}{change_folder}"
+    end = f"{engine} stop $names >/dev/null 2>&1 9>&- || send TERM"
+    return _servers(before, processes, files, port_step, end)
+
+
+def _servers(before: str, processes: Sequence[Process], files: str, step: int, end: str) -> str:
+    def symbols(replica: int) -> dict[Symbol, str]:
+        port = f"$((port + {replica * step}))"
+        return {Symbol.FILES: files, Symbol.PORT: port, Symbol.NAME: f"$name-{replica}"}
+
+    starts = (_start(one, symbols(replica), '"$@"') for replica, one in enumerate(processes))
+    watch = _WATCH.format(ending="end", unless_well=" && status=${status:-0} ||", end=end)
     return "\n".join([before, *starts, watch + "exit $status\n"])
 
 

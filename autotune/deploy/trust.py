@@ -1,5 +1,6 @@
 """A profile may come from anyone, so what it would run is shown, and needs --trust."""
 
+import json
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ from pathlib import Path
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
 from autotune.files.study_file import ServerSpec
+from autotune.host.private import open_to_others
 from autotune.servers.command import filled_in
 
 MOST_FILES_SHOWN = 5
@@ -21,8 +23,13 @@ _LOADS_CODE = re.compile(r"op_library_filename|model_repository_agents|STRATEGY_
 
 def require_trust(profile: Profile, trusted: bool, say: Callable[[str], None]) -> None:
     spec = profile.server
-    code = list(islice(_code_in_model(spec), MOST_FILES_SHOWN)) if spec else []
-    if spec is None or not (spec.command or spec.binary or spec.env or code):
+    if spec is None:
+        return
+    # A model that was on this host already is the user's own, unless another can write its code.
+    foreign = (p for p in _code_in_model(spec) if profile.brings_model or open_to_others(p))
+    code, container = list(islice(foreign, MOST_FILES_SHOWN)), spec.container.plain()
+    own_way = (spec.command, spec.binary, spec.env, spec.args, spec.image, container)
+    if not (any(own_way) or spec.models_file or spec.models_config or code):
         return
 
     def shown(text: str) -> str:
@@ -34,6 +41,11 @@ def require_trust(profile: Profile, trusted: bool, say: Callable[[str], None]) -
     brought = [
         ("command", " ".join(map(shown, spec.command))),
         ("binary", spec.binary and shown(spec.binary)),
+        ("args", " ".join(map(shown, spec.args))),
+        ("image", spec.image),
+        *(("container", f"{key}: {json.dumps(value)}") for key, value in container.items()),
+        ("models", spec.models_file and ascii(spec.models_file)[1:-1]),
+        *(("models", ascii(line)[1:-1]) for line in (spec.models_config or "").splitlines()),
         *(("env", f"{name}={shown(text)}") for name, text in spec.env.items()),
         *(("code", ascii(str(path))[1:-1]) for path in code),
         ("directory", spec.command and spec.directory and ascii(spec.directory)[1:-1]),

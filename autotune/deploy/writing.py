@@ -9,9 +9,14 @@ from autotune.errors import BadInput
 
 
 def write_all(
-    folder: Path, files: Mapping[str, str], links: Mapping[str, str], force: bool
+    folder: Path,
+    files: Mapping[str, str],
+    links: Mapping[str, str],
+    force: bool,
+    mounted: Mapping[str, str] | None = None,
 ) -> None:
-    theirs = set(_users_folders(links))
+    """`mounted` are links that are not made, and only say where the models are."""
+    theirs = set(_users_folders({**links, **(mounted or {})}))
     targets = {name: _target(folder, name, name in links, force) for name in (*files, *links)}
     for target in targets.values():
         if inside := theirs.intersection(target.parents):

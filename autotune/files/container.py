@@ -9,6 +9,7 @@ from autotune import units
 from autotune.files.fields import Bytes, Flag, Positive, Record, Text, absolute, one_of, within
 
 ENGINES = ("docker", "podman")
+IMAGE_NAME = r"[A-Za-z0-9][\w.:/@-]*"  # it is a word of a command line, and must be no option
 
 
 def _like(pattern: str, example: str) -> AfterValidator:
@@ -20,8 +21,7 @@ def _like(pattern: str, example: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-# An image's name is a word of the engine's command line, so it must not look like an option.
-Image = Annotated[str, _like(r"[A-Za-z0-9][\w.:/@-]*", "tensorflow/serving:2.19.1")]
+Image = Annotated[str, _like(IMAGE_NAME, "tensorflow/serving:2.19.1")]
 Inside = Annotated[Text, _like(r"/[^\n\r]*", "/models, a whole path in the container")]
 Capability = Annotated[
     str, AfterValidator(lambda name: name.upper().removeprefix("CAP_")), _like(r"\w+", "IPC_LOCK")

@@ -1,8 +1,9 @@
 """The profile: settings to ship, with what they were measured under."""
 
+import os
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from autotune.files.document import Document, read_document, to_yaml
 from autotune.files.fields import Count, Flag, Number, Record, Scalar, Text, Whole
@@ -58,6 +59,12 @@ class Profile(Conditions):
     server: ServerSpec | None = None
     host: HostRecord | None = None
     evidence: Evidence | None = None
+    _brings_model: bool = PrivateAttr(False)
+
+    @property
+    def brings_model(self) -> bool:
+        """Whether its file names the model by a path that moves with that file."""
+        return self._brings_model
 
     def caveats(self) -> list[str]:
         """What the profile, and every export made from it, must say about itself."""
@@ -87,4 +94,9 @@ def read_profile(path: Path) -> tuple[Profile, Document]:
         )
     if written is None:
         raise document.error(("format",), "is missing", f"Start a profile with `format: {FORMAT}`.")
-    return document.check(Profile), document
+    profile = document.check(Profile)
+    if profile.server and (model := profile.server.model) and not model.startswith("demo:"):
+        relative = not os.path.isabs(os.path.expanduser(document.data["server"]["model"]))
+        # /proc/self/cwd and /dev/fd make a relative path look whole.
+        profile._brings_model = relative or model.lstrip("/").startswith(("proc/", "dev/fd/"))
+    return profile, document

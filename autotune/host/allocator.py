@@ -49,10 +49,14 @@ def allocator_knob() -> Knob:
     )
 
 
-def with_allocator(process: Process, settings: Mapping[str, Value]) -> Process:
+def with_allocator(
+    process: Process, settings: Mapping[str, Value], in_image: bool = False
+) -> Process:
     name = str(settings.get(ALLOCATOR, "glibc"))
     if name == "glibc":
         return process
+    if in_image:  # only a trial can tell whether the image has it
+        return replace(process, preload=(*process.preload, _LIBRARIES[name][0]))
     if name not in installed_allocators():
         raise DoesNotFit(f"The allocator {name} is not installed.", INSTALL_ALLOCATOR[name])
     return replace(process, preload=(*process.preload, installed_allocators()[name]))

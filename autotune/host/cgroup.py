@@ -1,4 +1,4 @@
-"""The limits that our own control group, or any above it, puts on a server that we start."""
+"""The limits that a control group, or any above it, puts on a process: by default, on us."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,10 +6,10 @@ from pathlib import Path
 from autotune.host.root import Host, read_or_empty
 
 
-def _folders(host: Host, controller: str) -> Iterator[Path]:
+def _folders(host: Host, controller: str, pid: int | str = "self") -> Iterator[Path]:
     """Version 1 and 2 alike. A container sees its own group as the top one."""
     groups = {("", "/"), (controller, "/")}
-    for line in read_or_empty("/proc/self/cgroup").splitlines():
+    for line in read_or_empty(f"/proc/{pid}/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         groups |= {(name, group) for name in controllers.split(",") if name in ("", controller)}
     yield from {
@@ -24,10 +24,10 @@ def _statistics(path: Path) -> dict[str, int]:
     return {name: int(count) for name, count in map(str.split, read_or_empty(path).splitlines())}
 
 
-def cpu_quotas(host: Host) -> dict[Path, float]:
+def cpu_quotas(host: Host, pid: int | str = "self") -> dict[Path, float]:
     """Each group that has a quota -> the CPUs' worth of time that it allows."""
     quotas = {}
-    for folder in _folders(host, "cpu"):
+    for folder in _folders(host, "cpu", pid):
         words = read_or_empty(folder / "cpu.max").split() or [
             read_or_empty(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")
         ]
@@ -40,6 +40,16 @@ def throttled_seconds(folder: Path) -> float:
     """Summed over the CPUs."""
     counts = _statistics(folder / "cpu.stat")
     return counts.get("throttled_usec", 0) / 1e6 + counts.get("throttled_time", 0) / 1e9
+
+
+def memory_limit(host: Host, pid: int | str = "self") -> int | None:
+    limits = (
+        read_or_empty(folder / name)
+        for folder in _folders(host, "memory", pid)
+        for name in ("memory.max", "memory.limit_in_bytes")
+    )
+    # Version 1 spells "no limit" as a number near 2**63.
+    return min((int(n) for n in limits if n.isdecimal() and int(n) < 2**62), default=None)
 
 
 def memory_headrooms(host: Host) -> Iterator[int]:

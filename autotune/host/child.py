@@ -34,9 +34,16 @@ class Spent:
 
 class Child:
     def __init__(
-        self, process: Process, symbols: Mapping[Symbol, str], mark: str, log: Path
+        self,
+        process: Process,
+        symbols: Mapping[Symbol, str],
+        mark: str,
+        log: Path,
+        client: Process | None = None,
     ) -> None:
+        """`client` is started in its place, and has an engine start it in a container."""
         self.process, self.symbols, self.log = process, symbols, log
+        process = client or process
         self.timed = process.address is Symbol.INPUT
         self.spent: Spent | None = None
         piped, user = process.address is Symbol.PIPE, account(process)

@@ -24,10 +24,14 @@ class CpuCounters:
 
     def __init__(self, host: Host, cpus: frozenset[int]) -> None:
         self._host, self._cpus = host, cpus
-        self._limited_groups = list(cpu_quotas(host))
+        self._limited_groups = set(cpu_quotas(host))
         self._switches_by_thread: dict[str, int] = {}
         self._switches = 0
         self._tuner_seconds: dict[int, float] = {}
+
+    def add_quotas_of(self, pid: int) -> None:
+        """For a server that is in another control group than ours."""
+        self._limited_groups |= cpu_quotas(self._host, pid).keys()
 
     def read(self, server: list[int], tuner: Iterable[int]) -> dict[str, float]:
         counters = self._machine() | {"server_cpu_s": 0.0}

@@ -30,6 +30,7 @@ class ContainerFacts:
     spec: ContainerSpec
     cpus: str | None  # its cpuset
     nodes: str | None
+    gpus: tuple[str, ...] = ()  # as `--gpus` names them: numbers, UUIDs or `all`
 
 
 def inspect_image(image: str, engine: str | None = None) -> ImageFacts:
@@ -72,6 +73,7 @@ def inspect_container(name: str, engine: str | None = None) -> ContainerFacts:
         spec=_spec(found.name, data, _words(entrypoint), command),
         cpus=host.get("CpusetCpus") or None,
         nodes=host.get("CpusetMems") or None,
+        gpus=_gpus(data),
     )
 
 
@@ -104,6 +106,17 @@ def _words(value: Any) -> tuple[str, ...]:
 
 def _variables(config: dict[str, Any]) -> dict[str, str]:
     return dict(line.partition("=")[::2] for line in config.get("Env") or ())
+
+
+def _gpus(data: dict[str, Any]) -> tuple[str, ...]:
+    """Docker keeps the request. Podman keeps only the command that made the container."""
+    names: list[str] = []
+    for request in data["HostConfig"].get("DeviceRequests") or ():
+        count = request.get("Count") or 0
+        names += request.get("DeviceIDs") or (["all"] if count < 0 else map(str, range(count)))
+    made_by = " ".join(data["Config"].get("CreateCommand") or ())
+    names += re.findall(r"nvidia\.com/gpu=(\S+)", made_by)
+    return tuple(name.removeprefix("nvidia.com/gpu=") for name in names)
 
 
 def _spec(

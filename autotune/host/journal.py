@@ -6,12 +6,16 @@ It is never synced to disk. It need only outlive a process, as a reboot makes it
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import get_args
 
+from autotune.errors import AutotuneError
+from autotune.host.engine import ContainerEngine
 from autotune.host.knob_files import active_word, put_back
-from autotune.host.processes import Family
+from autotune.host.processes import KILL_WAIT_S, Family, status_of
 
 FORMAT = 1
 
@@ -63,8 +67,36 @@ class RemoveFolder:
         return None
 
 
-Step = RestoreKnob | EndProcess | RemoveFolder
-_KINDS = {kind.__name__: kind for kind in (Header, RestoreKnob, EndProcess, RemoveFolder)}
+@dataclass(frozen=True)
+class RemoveContainer:
+    name: str
+    engine: str
+    program: str
+    env: dict[str, str]
+    pid: int  # of the `run` command that makes it
+    started: int
+
+    def undo(self, root: Path) -> str | None:
+        """While that command lives, the container may be yet to come. It ends when that goes."""
+        engine = ContainerEngine(self.engine, self.program, self.env)
+        deadline = time.monotonic() + KILL_WAIT_S
+        while True:
+            last, failure = self._client_ended() or time.monotonic() > deadline, None
+            try:
+                engine.remove(self.name)
+            except AutotuneError as error:
+                failure = f"the container {self.name} may be left: {error.message.rstrip('.')}"
+            if last:
+                return failure
+            time.sleep(0.05)
+
+    def _client_ended(self) -> bool:
+        status = status_of(self.pid)
+        return status is None or status.ended or status.started != self.started
+
+
+Step = RestoreKnob | EndProcess | RemoveFolder | RemoveContainer
+_KINDS = {kind.__name__: kind for kind in (Header, *get_args(Step))}
 
 
 def undo(steps: Sequence[Step], root: Path) -> list[str]:

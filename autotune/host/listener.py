@@ -5,13 +5,21 @@ import socket
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from ipaddress import IPv6Address, ip_address
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from autotune.host.root import read_or_empty
 
 LOOPBACK = "127.0.0.1"
 _TCP_LISTEN = "0A"
 _UNIX_LISTEN = "00010000"
+
+
+@dataclass(frozen=True)
+class Listener:
+    host: IPv4Address | IPv6Address
+    port: int
+    inode: int
 
 
 def free_port() -> int:
@@ -27,31 +35,38 @@ def free_ports(count: int) -> list[int]:
         return [probe.getsockname()[1] for probe in probes]
 
 
-def listeners(address: str) -> set[int]:
-    """The inodes of the sockets that a connection to `address` could reach."""
+def listeners(address: str, pid: int | str = "self") -> set[int]:
+    """The inodes of the sockets that a connection to `address` could reach, in a pid's network."""
     if address.startswith("unix:"):
-        rows = (line.split(None, 7) for line in read_or_empty("/proc/net/unix").splitlines())
+        table = read_or_empty(f"/proc/{pid}/net/unix")
+        rows = (line.split(None, 7) for line in table.splitlines())
         path = address.removeprefix("unix:")
         return {int(row[6]) for row in rows if row[7:] == [path] and row[3] == _UNIX_LISTEN}
-    port, inodes = int(address.rpartition(":")[2]), set()
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        with suppress(FileNotFoundError), open(table) as lines:
-            next(lines, None)
-            for row in map(str.split, lines):
+    host, _, port = address.rpartition(":")
+    return {
+        each.inode
+        for each in tcp_listeners(pid)
+        if each.port == int(port) and (each.host.is_unspecified or str(each.host) == host)
+    }
+
+
+def tcp_listeners(pid: int | str = "self") -> list[Listener]:
+    found = []
+    for table in ("tcp", "tcp6"):
+        with suppress(FileNotFoundError, ProcessLookupError), open(f"/proc/{pid}/net/{table}") as f:
+            next(f, None)
+            for row in map(str.split, f):
                 if row[3] != _TCP_LISTEN:  # listeners come first, and the rest may be many
                     break
-                host, _, its_port = row[1].partition(":")
-                if int(its_port, 16) == port and _answers_loopback(host):
-                    inodes.add(int(row[9]))
-    return inodes
+                host, _, port = row[1].partition(":")
+                found.append(Listener(_address(host), int(port, 16), int(row[9])))
+    return found
 
 
-def _answers_loopback(text: str) -> bool:
+def _address(text: str) -> IPv4Address | IPv6Address:
     words = (int(text[at : at + 8], 16) for at in range(0, len(text), 8))
     host = ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))
-    if isinstance(host, IPv6Address) and host.ipv4_mapped:
-        host = host.ipv4_mapped
-    return host.is_unspecified or str(host) == LOOPBACK
+    return host.ipv4_mapped or host if isinstance(host, IPv6Address) else host
 
 
 def sockets_of(pids: Iterable[int]) -> set[int]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from autotune.errors import Infeasible, Problem, RunFailed, Voided
 from autotune.host.applied import read_applied
+from autotune.host.contained import start_containers
 from autotune.host.guard import start_guard
 from autotune.host.journal import FORMAT, Header, Journal, RestoreKnob, Step, undo
 from autotune.host.kernel import KnobState, readable_files, survey, word_for
@@ -73,8 +74,9 @@ class Owner:
     ) -> Iterator[Running]:
         with self._undoing(), ExitStack() as stack:
             with self._signals.deferred():
-                server = start_server(
-                    self._host, launch, log, memory_limit, self._record, gpu_memory_limit, inputs
+                given = (self._host, launch, log, memory_limit, self._record, gpu_memory_limit)
+                server = (
+                    start_containers(*given) if launch.container else start_server(*given, inputs)
                 )
                 stack.callback(self._stop, server)
             try:

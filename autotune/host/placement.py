@@ -126,7 +126,8 @@ def placement_knobs(topology: Topology, pool: frozenset[int]) -> list[Knob]:
     distinct: dict[frozenset[int], str] = {}
     for name, cpus in bindings.items():
         distinct.setdefault(cpus, name)
-    policies = Choice(("default",)) if topology.no_memory_policy else _POLICIES
+    policies = Choice(("default", "bind")) if topology.by_cpuset else _POLICIES
+    policies = Choice(("default",)) if topology.no_memory_policy else policies
     return [
         Knob(
             CPU_BINDING,

@@ -75,10 +75,11 @@ class Family:
     server's mark in its environment. A daemon escapes the first two, and `env -i` the last.
     """
 
-    def __init__(self, pid: int, started: int, mark: str) -> None:
-        self._leaders, self._started = {pid}, started
+    def __init__(self, pid: int | None, started: int, mark: str) -> None:
+        """With no pid, it is for a server that something else starts, no earlier than that."""
+        self._members = {} if pid is None else {pid: started}
+        self._leaders, self._started = set(self._members), started
         self._mark = f"{MARK_VARIABLE}={mark}".encode()
-        self._members = {pid: started}
         self._seen: dict[int, Status] = {}
 
     def add(self, pid: int, started: int) -> None:

@@ -227,7 +227,7 @@ def start_server(
     user, mark = account(first), secrets.token_hex(8)
     if first.directory and not os.path.isdir(first.directory):
         raise BadInput(f"The server's folder {first.directory} does not exist.", "Check the path.")
-    folder = _temp_folder(user) / f"autotune-{mark}"
+    folder = temp_folder(user) / f"autotune-{mark}"
     record([RemoveFolder(str(folder))])
     folder.mkdir(0o700)
     for replica, content in enumerate(inputs):
@@ -242,8 +242,7 @@ def start_server(
                 symbol: str(folder / f"{symbol.value}-{replica}")
                 for symbol in (Symbol.SOCKET, Symbol.INPUT, Symbol.OUTPUT)
             }
-            own_log = log.with_name(f"{log.stem}.replica-{replica}{log.suffix}") if replica else log
-            children.append(child := Child(process, symbols, mark, own_log))
+            children.append(child := Child(process, symbols, mark, replica_log(log, replica)))
             on_failure.enter_context(child.popen)  # a gate that closes unopened lets nothing start
         record([EndProcess(child.pid, child.started, mark) for child in children])
         family = Family(children[0].pid, children[0].started, mark)
@@ -257,7 +256,11 @@ def start_server(
     return running
 
 
-def _temp_folder(user: Account | None) -> Path:
+def replica_log(log: Path, replica: int) -> Path:
+    return log.with_name(f"{log.stem}.replica-{replica}{log.suffix}") if replica else log
+
+
+def temp_folder(user: Account | None) -> Path:
     """TMPDIR, unless it would not do in a socket's address, or may be closed to the server."""
     folder = tempfile.gettempdir()
     plain = len(folder) <= _MOST_TEMP_PATH and re.fullmatch(r"[\w/.-]+", folder, re.ASCII)

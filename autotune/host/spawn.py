@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autotune.errors import BadInput, DoesNotFit
 from autotune.host.gpus import VISIBLE
-from autotune.launch import Launch, Process, Symbol, fill
+from autotune.launch import Launch, Process, Symbol, Template, fill
 from autotune.units import format_cpus
 
 
@@ -86,6 +86,21 @@ def environment(process: Process, symbols: Mapping[Symbol, str]) -> dict[str, st
         libraries = (*process.preload, variables.get("LD_PRELOAD"))
         variables["LD_PRELOAD"] = ":".join(filter(None, libraries))
     return variables
+
+
+def own_environment(process: Process) -> dict[str, Template]:
+    """The variables that the launch sets, its allocator first among the preloads."""
+    env = dict(process.env)
+    if process.gpus is not None:
+        env[VISIBLE] = ",".join(process.gpus)
+    if process.preload:
+        rest = (":", *parts_of(env["LD_PRELOAD"])) if env.get("LD_PRELOAD") else ()
+        env["LD_PRELOAD"] = (":".join(process.preload), *rest)
+    return env
+
+
+def parts_of(template: Template) -> tuple[str | Symbol, ...]:
+    return (template,) if isinstance(template, str) else template
 
 
 def write_files(folder: Path, launch: Launch, user: Account | None) -> None:

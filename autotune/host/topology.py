@@ -32,6 +32,7 @@ class Topology:
     memory_nodes: frozenset[int]  # those that have memory which we may use
     quota: float | None = None  # in CPUs
     no_memory_policy: Problem | None = None  # why none can be set
+    by_cpuset: bool = False  # as for a container: memory can be bound, and no more than that
 
     def usable_count(self, cpus: frozenset[int]) -> int:
         return len(cpus) if self.quota is None else min(len(cpus), max(1, math.floor(self.quota)))

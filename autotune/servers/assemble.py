@@ -16,6 +16,7 @@ from autotune.knobs import REPLICAS, Value
 from autotune.launch import Launch, Process
 from autotune.load.run import most_in_flight
 from autotune.servers.command import knob_names
+from autotune.servers.image import in_image
 from autotune.servers.server import Demand, Server, Share
 
 USUAL_LATENCY_S = 0.05  # stands in for a latency limit, where there is none
@@ -99,7 +100,7 @@ def assemble(
         gpus = (spec.gpus or None) if process.gpus is None else process.gpus
         # A knob beats server.env, or it would be reported as tuned and do nothing.
         process = replace(process, env={**spec.env, **process.env}, user=spec.user, gpus=gpus)
-        return with_allocator(process, settings)
+        return with_allocator(process, settings, in_image=bool(spec.image))
 
     shares = shares_of(server, settings, topology, pool, demand, private)
     if server.in_process:
@@ -115,7 +116,8 @@ def assemble(
             for process in own.processes
         ]
     _check_names(launch)
-    return replace(launch, processes=tuple(map(complete, processes)))
+    launch = replace(launch, processes=tuple(map(complete, processes)))
+    return in_image(launch, server.spec, private)
 
 
 def _check_names(launch: Launch) -> None:

@@ -8,13 +8,13 @@ from autotune.deploy.deployment import CLIENT_KNOBS, Deployment, deployment_of, 
 from autotune.errors import DoesNotFit
 from autotune.files.profile import Profile
 from autotune.host.describe import describe_host, shape_differences
-from autotune.host.gpus import VISIBLE
 from autotune.host.placement import CPU_BINDING, MEMORY_POLICY
 from autotune.host.root import Host
 from autotune.host.topology import Topology, whole_topology
 from autotune.knobs import REPLICAS, Value, spell
-from autotune.launch import Process, Symbol, Template
 from autotune.servers.assemble import takes_replicas
+
+FILES_FOLDER = "/etc/autotune-server"  # where a unit or a container finds the server's files
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Bundle:
     files: dict[str, str]  # name -> content
     notes: list[str]
     links: dict[str, str] = field(default_factory=dict)  # name -> where it leads
+    mounted: dict[str, str] = field(default_factory=dict)  # links that became mounts instead
 
 
 def export_topology(profile: Profile, host: Host) -> Topology:
@@ -72,18 +73,3 @@ def not_carried(settings: Iterable[tuple[str, Value]], why: str) -> list[str]:
 def server_settings(profile: Profile) -> list[tuple[str, Value]]:
     others = {*CLIENT_KNOBS, *(row.name for row, _ in kernel_settings(profile))}
     return [(name, value) for name, value in profile.settings.items() if name not in others]
-
-
-def own_environment(process: Process) -> dict[str, Template]:
-    """The variables that the launch sets, its allocator first among the preloads."""
-    env = dict(process.env)
-    if process.gpus is not None:
-        env[VISIBLE] = ",".join(process.gpus)
-    if process.preload:
-        rest = (":", *parts_of(env["LD_PRELOAD"])) if env.get("LD_PRELOAD") else ()
-        env["LD_PRELOAD"] = (":".join(process.preload), *rest)
-    return env
-
-
-def parts_of(template: Template) -> tuple[str | Symbol, ...]:
-    return (template,) if isinstance(template, str) else template

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from autotune.deploy.deployment import Deployment, kernel_settings
 from autotune.deploy.formats.common import Bundle, deployment_with_caveats, header, not_carried
-from autotune.deploy.shell import commands, variables
+from autotune.deploy.shell import commands, container_commands, variables
 from autotune.files.profile import Profile
 from autotune.host.root import Host
 from autotune.launch import Symbol
@@ -32,7 +32,12 @@ def server_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
     if launch.files or launch.links:
         lines.append('here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)')
     port = f'"${{PORT:-{server.default_port}}}"'
-    lines.append(commands(launch.processes, '"$here"', port, server.port_step))
+    given = ('"$here"', port, server.port_step)
+    lines.append(
+        container_commands(launch, *given)
+        if launch.container
+        else commands(launch.processes, *given)
+    )
     what = "Runs the command" if server.runs_to_completion else "Starts the server"
     script = f"#!/bin/sh\n{header(f'{what} as it was measured', caveats)}" + "\n".join(lines)
     start = f"Start it with: {shlex.quote(str(out.absolute() / SCRIPT))}"

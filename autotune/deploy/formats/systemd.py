@@ -13,12 +13,12 @@ from autotune.deploy.deployment import (
     unbound_if_whole,
 )
 from autotune.deploy.formats.common import (
+    FILES_FOLDER,
     Bundle,
     deployment_with_caveats,
     export_topology,
     header,
     not_carried,
-    own_environment,
     server_settings,
 )
 from autotune.deploy.unit_text import unit_word
@@ -28,6 +28,7 @@ from autotune.host.allocator import ALLOCATOR, with_allocator
 from autotune.host.kernel import word_for
 from autotune.host.placement import PLACEMENT_ACCEPTS, bind
 from autotune.host.root import Host
+from autotune.host.spawn import own_environment
 from autotune.launch import Process, Symbol, fill
 from autotune.servers.command import find_program
 from autotune.units import format_cpus
@@ -35,7 +36,6 @@ from autotune.units import format_cpus
 KNOBS_UNIT = "autotune-knobs.service"
 SERVER_UNIT = "autotune-server.service"
 DROP_IN = "autotune.conf"
-FILES_FOLDER = "/etc/autotune-server"
 UNITS_FOLDER = "/etc/systemd/system"
 
 # Each argument is one knob, as FILE=VALUE for every place where some kernel keeps it. A knob that
@@ -138,16 +138,19 @@ def _knobs_unit(profile: Profile, before: list[str]) -> str:
 
 
 def _server_units(deployment: Deployment, heading: str, after: list[str]) -> dict[str, str]:
-    replicas = list(zip(deployment.launch.processes, deployment.ports(), strict=True))
-    units = {}
+    replicas = list(zip(deployment.starts(), deployment.ports(), strict=True))
+    units, container = {}, deployment.launch.container
+    if container and container.engine == "docker":
+        after = [*after, "Wants=docker.service", "After=docker.service"]
     for replica, (process, port) in enumerate(replicas):
         name = SERVER_UNIT if len(replicas) == 1 else f"autotune-server-{replica}.service"
-        units[name] = heading + _server_unit(name, process, port, after)
+        units[name] = heading + _server_unit(name, process, port, after, bool(container))
     return units
 
 
-def _server_unit(name: str, process: Process, port: int, after: list[str]) -> str:
-    symbols = {Symbol.FILES: FILES_FOLDER, Symbol.PORT: str(port)}
+def _server_unit(name: str, process: Process, port: int, after: list[str], contained: bool) -> str:
+    name = name.removesuffix(".service")
+    symbols = {Symbol.FILES: FILES_FOLDER, Symbol.PORT: str(port), Symbol.NAME: name}
     program, *arguments = (fill(word, symbols) for word in process.argv)
     path = fill(process.env.get("PATH", ""), symbols)
     # A service has no virtual environment on its PATH, so name the program in full if we can.
@@ -160,7 +163,14 @@ def _server_unit(name: str, process: Process, port: int, after: list[str]) -> st
         service.append(_unquoted("WorkingDirectory", process.directory))
     if process.user:
         service.append(_unquoted("User", process.user))
-    service += [f"SyslogIdentifier={name.removesuffix('.service')}", "Restart=on-failure"]
+    if contained:  # the server is in no process of the unit, so only its engine can end it
+        service += [
+            f"ExecStartPre=-{first} rm --force {name}",
+            f"ExecStop=-{first} stop {name}",
+            f"ExecStopPost=-{first} rm --force {name}",
+            "SuccessExitStatus=137 143",
+        ]
+    service += [f"SyslogIdentifier={name}", f"Restart={'always' if contained else 'on-failure'}"]
     unit = ["Description=Inference server from an autotune profile", "After=network.target", *after]
     return _sections(process, symbols, unit, service) + _INSTALL
 

@@ -1,0 +1,94 @@
+"""--format docker: a Compose file with a service for each replica, beside the server's files."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from autotune.deploy.deployment import kernel_settings
+from autotune.deploy.formats.common import FILES_FOLDER, Bundle, header, not_carried
+from autotune.deploy.formats.contained import contained_deployment, given, literal, service_name
+from autotune.files.manifest import to_manifest
+from autotune.files.profile import Profile
+from autotune.host.engine_line import CDI_GPU
+from autotune.host.placement import MEMORY_POLICY
+from autotune.host.root import Host
+from autotune.host.spawn import own_environment
+from autotune.launch import Bind, Launch, Process, Symbol, fill
+from autotune.units import format_cpus
+
+COMPOSE = "compose.yaml"
+
+
+def compose_bundle(
+    profile: Profile, host: Host, out: Path, image: str | None, name: str | None
+) -> Bundle:
+    deployment, caveats = contained_deployment(profile, host, image)
+    launch, name = deployment.launch, service_name(deployment, name)
+    assert launch.container
+    caveats += not_carried(
+        ((row.name, value) for row, value in kernel_settings(profile)),
+        "They are the host kernel's: use `autotune apply`, or --format systemd or tuned.",
+    )
+    if policy := deployment.process.memory_policy:
+        caveats += not_carried(
+            [(MEMORY_POLICY, policy.mode)],
+            "Compose has no key for memory nodes; --format systemd or server carries it.",
+        )
+    caveats.append("It uses the host's network, since a published port's proxy would slow it.")
+    replicas = list(enumerate(zip(launch.processes, deployment.ports(), strict=True)))
+    services = {
+        name if len(replicas) == 1 else f"{name}-{replica}": _service(launch, process, port)
+        for replica, (process, port) in replicas
+    }
+    text = header("A Compose file", caveats) + to_manifest({"services": services})
+    start = shlex.join([launch.container.engine, "compose", "-f", str(out / COMPOSE), "up", "-d"])
+    notes = [*caveats, "Start it with:", f"  {start}"]
+    return Bundle({COMPOSE: text, **launch.files}, notes, dict(launch.links))
+
+
+def _service(launch: Launch, process: Process, port: int) -> dict[str, Any]:
+    container, symbols = launch.container, {Symbol.FILES: FILES_FOLDER, Symbol.PORT: str(port)}
+    assert container
+    files = [Bind(".", FILES_FOLDER)] if launch.files or launch.links else []
+    service: dict[str, Any] = {"image": container.image}
+    if container.entrypoint is not None:
+        service["entrypoint"] = list(map(literal, container.entrypoint))
+    env = own_environment(process)
+    service |= given(
+        {
+            "command": [literal(fill(word, symbols)) for word in process.argv],
+            "environment": {name: literal(fill(value, symbols)) for name, value in env.items()},
+            "working_dir": literal(container.workdir or ""),
+            "user": container.user,
+            "network_mode": container.network,
+            "cpuset": format_cpus(process.cpus or ()),
+            "cpus": container.cpus,
+            "mem_limit": container.memory,
+            "shm_size": container.shm_size,
+            "ipc": container.ipc,
+            "ulimits": {name: _ulimit(limit) for name, limit in container.ulimits.items()},
+            "cap_add": list(container.cap_add),
+            "cap_drop": list(container.cap_drop),
+            "security_opt": list(map(literal, container.security_opt)),
+            "tmpfs": list(map(literal, container.tmpfs)),
+            "volumes": list(map(_volume, (*files, *container.mounts))),
+            "stop_signal": container.stop_signal,
+            "restart": "unless-stopped",
+        }
+    )
+    if process.gpus and container.engine == "podman":
+        service["devices"] = [f"{CDI_GPU}={uuid}" for uuid in process.gpus]
+    elif process.gpus:
+        devices = [{"driver": "nvidia", "device_ids": list(process.gpus), "capabilities": ["gpu"]}]
+        service["deploy"] = {"resources": {"reservations": {"devices": devices}}}
+    return service
+
+
+def _volume(mount: Bind) -> dict[str, Any]:
+    paths = {"source": literal(mount.source), "target": literal(mount.target)}
+    return {"type": "bind", **paths, "read_only": mount.read_only}
+
+
+def _ulimit(limit: str) -> dict[str, int]:
+    soft, _, hard = limit.partition(":")
+    return {"soft": int(soft), "hard": int(hard or soft)}

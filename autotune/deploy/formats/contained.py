@@ -1,0 +1,78 @@
+"""What Compose and Kubernetes share: a profile's launch in an image, measured there or not."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from autotune.deploy.deployment import Deployment
+from autotune.deploy.formats.common import deployment_with_caveats
+from autotune.errors import BadInput
+from autotune.files.profile import Profile
+from autotune.files.study_file import NO_PROTOCOL, ServerSpec
+from autotune.host.root import Host
+from autotune.servers.image import KINDS
+
+# The releases whose flags and files the servers' modules were written against.
+OFFICIAL_IMAGES = {
+    "tfserving": "tensorflow/serving:2.19.1",
+    "triton": "nvcr.io/nvidia/tritonserver:24.10-py3",
+}
+
+
+def contained_deployment(
+    profile: Profile, host: Host, image: str | None
+) -> tuple[Deployment, list[str]]:
+    spec, caveats = profile.server, []
+    if spec and (spec.kind not in KINDS or spec.protocol == NO_PROTOCOL):
+        what = "runs and ends" if spec.kind in KINDS else "runs inside your own program"
+        raise BadInput(
+            f"The profile starts no server: it {what}.",
+            "Use --format server, and copy its files into your image.",
+        )
+    if spec and (not spec.image or image not in (None, spec.image)):
+        spec, caveats = _moved(spec, image)
+    deployment, usual = deployment_with_caveats(profile.model_copy(update={"server": spec}), host)
+    if deployment.process.preload:
+        caveats.append(f"The image must hold {', '.join(deployment.process.preload)}.")
+    if spec and spec.image and spec.image.startswith("sha256:"):
+        caveats.append(
+            "The image has only an id, which no other host can pull: "
+            "push it, and export again with --image."
+        )
+    return deployment, usual + caveats
+
+
+def _moved(spec: ServerSpec, image: str | None) -> tuple[ServerSpec, list[str]]:
+    other = "" if image else " Name another with --image."
+    if not image and spec.kind not in OFFICIAL_IMAGES:
+        raise BadInput(
+            "The profile's command was measured in no image, and has no official one.",
+            "Name an image that holds it with --image.",
+        )
+    if not image:
+        image = OFFICIAL_IMAGES[spec.kind] + "-gpu" * (spec.kind == "tfserving" and bool(spec.gpus))
+    caveats = [f"It was not measured in the image {image}.{other}"]
+    changes: dict[str, Any] = {"image": image}
+    if not spec.image:
+        changes |= {"binary": None, "embedded": False, "user": None}
+        changes["container"] = spec.container.model_copy(update={"entrypoint": ()})
+        if spec.user:
+            caveats.append(f"Not carried: the user {spec.user}, who is an account of the host.")
+        if spec.command or spec.args:
+            caveats.append("The paths that its command line names must exist in the container.")
+    return spec.model_copy(update=changes), caveats
+
+
+def service_name(deployment: Deployment, asked: str | None) -> str:
+    """A DNS label, with room for what Kubernetes adds to it."""
+    model = (deployment.server.spec.model_name or "").lower()
+    return asked or re.sub("[^a-z0-9]+", "-", model)[:40].strip("-") or "server"
+
+
+def literal(text: str) -> str:
+    """Compose expands $NAME, and Kubernetes $(NAME). Both read $$ as one."""
+    return text.replace("$", "$$")
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value}

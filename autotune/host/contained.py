@@ -1,0 +1,254 @@
+"""A trial's server in containers. Our children are the engine's clients, and not the server."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from autotune.errors import AutotuneError, BadInput, DoesNotFit, RunFailed
+from autotune.host.child import Child
+from autotune.host.engine import ContainerEngine, find_engines
+from autotune.host.engine_line import engine_process, mount_option
+from autotune.host.journal import EndProcess, RemoveContainer, RemoveFolder, Step
+from autotune.host.listener import free_ports, listeners, sockets_of, tcp_listeners
+from autotune.host.processes import MARK_VARIABLE, Family, status_of
+from autotune.host.root import Host, read_or_empty
+from autotune.host.running import Running, replica_log, temp_folder
+from autotune.host.spawn import write_files
+from autotune.launch import Bind, Launch, Symbol
+from autotune.units import format_cpus
+
+_UNSEEN_FOR_S = 2.0  # an engine may name a process that has just ended
+_ENGINES_CODES = (125, 126, 127)  # of `run` itself, and for a program that it cannot start
+_TRIAL_OPTIONS = (
+    "--oom-score-adj=1000",  # if memory runs out, the kernel picks the trial first
+    "--stop-timeout=0",  # or Podman's `rm --force` waits for a first process that ignores SIGTERM
+    "--no-healthcheck",  # it would ask the usual port, which may be the live server's
+)
+
+
+class Contained(Running):
+    def __init__(
+        self,
+        host: Host,
+        children: Sequence[Child],
+        family: Family,
+        limits: tuple[int | None, int | None],
+        engine: ContainerEngine,
+        network: str,
+        removals: Sequence[RemoveContainer],
+    ) -> None:
+        self._engine, self._network, self._removals = engine, network, removals
+        self._pids: dict[Child, int] = {}  # each container's first process, once it runs
+        self._unseen_since: dict[Child, float] = {}
+        super().__init__(host, children, family, *limits)
+
+    def death(self) -> str | None:
+        dead = self._first_dead()
+        if dead and dead not in self._pids and dead.exit_code() in _ENGINES_CODES:
+            lines = dead.log.read_text(errors="replace").splitlines()
+            said = [line for line in lines if line.strip() and "run --help" not in line][-1:]
+            raise RunFailed(
+                f"{self._engine.name} could not start the server: {''.join(said).rstrip('.')}.",
+                f"Check server.image and server.container. Its log is {dead.log}.",
+            )
+        return super().death()
+
+    def listening(self) -> bool:
+        if not all(child in self._pids or self._locate(child) for child in self._children):
+            return False
+        if self._network == "host":
+            # In this order, so that no socket is found ready that was not checked.
+            ready = super().listening()
+            self._refuse_exposure()
+            return ready
+        # Each has a network of its own, so whoever listens there is the server.
+        return all(map(self._listens, self._children, self.addresses))
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._watcher.join()
+        for removal in self._removals:  # the journal tries again, and reports a failure
+            removal.undo(Path("/"))
+        for child in self._children:
+            child.close()
+
+    def _killed_by_kernel(self) -> bool:
+        return super()._killed_by_kernel() or bool(self._first_dead() and self._engine_saw_oom)
+
+    @cached_property
+    def _engine_saw_oom(self) -> bool:
+        """The one that was killed may be a worker, whose parent then ends with any code."""
+        with suppress(AutotuneError):
+            return any(self._inspect(c).get("State", {}).get("OOMKilled") for c in self._children)
+        return False
+
+    def _inspect(self, child: Child) -> dict[str, Any]:
+        return self._engine.inspect("container", child.symbols[Symbol.NAME]) or {}
+
+    def _locate(self, child: Child) -> bool:
+        data = self._inspect(child)
+        if not data.get("State", {}).get("Running"):
+            return False
+        pid = data["State"]["Pid"]
+        # From another machine or pid namespace, that number is a stranger's.
+        ours = data["Id"] in read_or_empty(f"/proc/{pid}/cgroup") or pid in self._members()
+        if not (ours and (status := status_of(pid))):
+            since = self._unseen_since.setdefault(child, time.monotonic())
+            if time.monotonic() - since < _UNSEEN_FOR_S:
+                return False
+            raise BadInput(
+                "The container's processes are not visible here, so they cannot be measured.",
+                f"Run autotune on the host of {self._engine.name}: as root, and in no container.",
+            )
+        with suppress(ProcessLookupError):
+            if (cpus := child.process.cpus) and not os.sched_getaffinity(pid) <= cpus:
+                raise DoesNotFit(
+                    f"{self._engine.name} did not bind the container to CPUs {format_cpus(cpus)}.",
+                    "Run autotune with sudo: a rootless engine seldom has the cpuset controller.",
+                )
+        with self._mutex:
+            self._family.add(pid, status.started)
+            self._cpu.add_quotas_of(pid)
+        if self._network == "bridge":
+            own = f"{_own_address(data)}:{child.symbols[Symbol.PORT]}"
+            self.addresses[self._children.index(child)] = own
+            self.address = self.addresses[0]
+        self._pids[child] = pid
+        return True
+
+    def _listens(self, child: Child, address: str) -> bool:
+        pid = self._pids[child]
+        if child.process.address is Symbol.SOCKET:
+            if (ready := bool(listeners(address, pid))) and _closed_to_us(child):
+                raise BadInput(
+                    "The server's socket belongs to the container's user, and is closed to us.",
+                    f"Run autotune with sudo, or set server.container.user to {os.geteuid()}.",
+                )
+            return ready
+        port = int(child.symbols[Symbol.PORT])
+        opened = [each for each in tcp_listeners(pid) if each.port == port]
+        if listeners(address, pid):
+            return True
+        if opened and all(each.host.is_loopback for each in opened):
+            raise BadInput(
+                "The server listens on its container's loopback, which nothing outside can reach.",
+                "Have it listen on 0.0.0.0, as no port is published; "
+                "or set `network: host` under server.container.",
+            )
+        return False
+
+    def _refuse_exposure(self) -> None:
+        ports = {int(child.symbols[Symbol.PORT]) for child in self._children}
+        outward = [each for each in tcp_listeners() if not each.host.is_loopback]
+        try:
+            ours = sockets_of(self._members())
+            exposed = [each for each in outward if each.inode in ours]
+        except PermissionError:
+            exposed = [each for each in outward if each.port in ports]
+        if exposed:
+            raise BadInput(
+                f"The server opened {exposed[0].host}:{exposed[0].port} on the host's network, "
+                "where others could reach it, so it was stopped.",
+                "Have it listen on 127.0.0.1 only. Check that the entry point passes its "
+                "arguments on; for a command, leave server.container.network out.",
+            )
+
+
+def _closed_to_us(child: Child) -> bool:
+    path = child.symbols[Symbol.SOCKET]
+    return os.path.exists(path) and not os.access(path, os.W_OK)
+
+
+def _own_address(data: dict[str, Any]) -> str:
+    """Only one on a link of this host will do, or the load would go somewhere else."""
+    links = [
+        ip_network(f"{each.address}/{each.netmask}", strict=False)
+        for addresses in psutil.net_if_addrs().values()
+        for each in addresses
+        if each.family == socket.AF_INET and each.netmask
+    ]
+    settings = data.get("NetworkSettings") or {}
+    for network in (*(settings.get("Networks") or {}).values(), settings):
+        if (own := network.get("IPAddress")) and any(ip_address(own) in link for link in links):
+            return str(own)
+    raise BadInput(
+        "The container has no address that this host can reach, as under a rootless engine.",
+        "Run autotune with sudo. Or have the server listen on 127.0.0.1, "
+        "and set `network: host` under server.container.",
+    )
+
+
+def start_containers(
+    host: Host,
+    launch: Launch,
+    log: Path,
+    memory_limit: int | None,
+    record: Callable[[Iterable[Step]], None],
+    gpu_memory_limit: int | None = None,
+) -> Running:
+    """`record` journals a step before it is taken."""
+    assert launch.container
+    (engine,), mark = find_engines([launch.container.engine]), secrets.token_hex(8)
+    folder = temp_folder(None) / f"autotune-{mark}"
+    record([RemoveFolder(str(folder))])
+    files, sockets = _lay_out(folder, launch)
+    inner_mark = f"{mark}-inside"  # so that the engine's own work is not counted as the server's
+    options = [*_TRIAL_OPTIONS, f"--env={MARK_VARIABLE}={inner_mark}"]
+    if launch.processes[0].address is Symbol.SOCKET:
+        options.append(mount_option(Bind(str(sockets), str(sockets), read_only=False)))
+    log.parent.mkdir(parents=True, exist_ok=True)
+    children: list[Child] = []
+    with ExitStack() as on_failure:
+        ports = free_ports(len(launch.processes))
+        for replica, (process, port) in enumerate(zip(launch.processes, ports, strict=True)):
+            symbols = {
+                Symbol.FILES: str(files),
+                Symbol.PORT: str(port),
+                Symbol.SOCKET: str(sockets / str(replica)),
+                Symbol.NAME: f"autotune-{mark}-{replica}",
+            }
+            client = engine_process(launch, process, options)
+            children.append(
+                child := Child(process, symbols, mark, replica_log(log, replica), client)
+            )
+            on_failure.enter_context(child.popen)  # a gate that closes unopened lets nothing start
+        ending = [EndProcess(child.pid, child.started, mark) for child in children]
+        made_by = (engine.name, engine.path, dict(engine.env))
+        removing = [
+            RemoveContainer(child.symbols[Symbol.NAME], *made_by, child.pid, child.started)
+            for child in children
+        ]
+        record([*ending, *removing])
+        family = Family(None, children[0].started, inner_mark)
+        limits = (memory_limit, gpu_memory_limit)
+        running = Contained(
+            host, children, family, limits, engine, launch.container.network, removing
+        )
+        on_failure.pop_all()
+    for child in children:
+        child.let_through()
+    return running
+
+
+def _lay_out(folder: Path, launch: Launch) -> tuple[Path, Path]:
+    """Both are open to whoever the container's user is. On the host, their parent shuts all out."""
+    files, sockets = folder / "files", folder / "sockets"
+    folder.mkdir(0o700)
+    files.mkdir()
+    sockets.mkdir()
+    write_files(files, launch, None)
+    for parent, _, _ in os.walk(files):
+        os.chmod(parent, 0o755)
+    for name in launch.files:
+        (files / name).chmod(0o644)
+    sockets.chmod(0o777)
+    return files, sockets

@@ -1,0 +1,84 @@
+"""A launch's container as `docker run` or `podman run`: for a trial, `run` and the exports."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from autotune.errors import DoesNotFit
+from autotune.host.spawn import own_environment, parts_of
+from autotune.launch import Bind, Container, Launch, Process, Symbol, Template
+from autotune.units import format_cpus
+
+CDI_GPU = "nvidia.com/gpu"
+# Any user can read a command line, so these reach the engine through its own environment.
+_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+
+
+def engine_process(launch: Launch, process: Process, options: Sequence[Template]) -> Process:
+    """The command that runs one replica, stays until it ends, and gives its output and code."""
+    container = launch.container
+    assert container
+    env = own_environment(process)
+    secrets = {name: value for name, value in env.items() if _SECRET.search(name)}
+    words: list[Template] = [container.engine, "run", ("--name=", Symbol.NAME), "--pull=never"]
+    words += [*options, *_settings(container), *_placement(container, process)]
+    if launch.files or launch.links:
+        files = ('"source=', Symbol.FILES, '","target=', Symbol.FILES, '"')
+        words.append(("--mount=type=bind,", *files, ",readonly"))
+    words += map(mount_option, container.mounts)
+    words += (
+        f"--env={name}" if name in secrets else (f"--env={name}=", *parts_of(value))
+        for name, value in env.items()
+    )
+    command = process.argv
+    if container.entrypoint is not None:  # the option takes one word
+        first, *rest = (*container.entrypoint, *command)
+        words.append(("--entrypoint=", *parts_of(first)))
+        command = tuple(rest)
+    return Process((*words, container.image, *command), secrets, directory="/")
+
+
+def mount_option(mount: Bind) -> str:
+    """Unlike --volume, it makes no folder on the host. Its value is a row of CSV."""
+    fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
+    quoted = ('"' + f.replace('"', '""') + '"' if re.search('[,"\n]', f) else f for f in fields)
+    return "--mount=" + ",".join(quoted) + ",readonly" * mount.read_only
+
+
+def _settings(container: Container) -> Iterator[str]:
+    once = {
+        "network": container.network,
+        "workdir": container.workdir,
+        "user": container.user,
+        "shm-size": container.shm_size,
+        "ipc": container.ipc,
+        "cpus": container.cpus,
+        "memory": container.memory,
+        "stop-signal": container.stop_signal,
+        # Podman would hand our own proxy variables on.
+        "http-proxy": "false" if container.engine == "podman" else None,
+    }
+    yield from (f"--{name}={value}" for name, value in once.items() if value)
+    repeated = {
+        "tmpfs": container.tmpfs,
+        "ulimit": tuple(f"{name}={limit}" for name, limit in container.ulimits.items()),
+        "cap-add": container.cap_add,
+        "cap-drop": container.cap_drop,
+        "security-opt": container.security_opt,
+    }
+    yield from (f"--{name}={value}" for name, values in repeated.items() for value in values)
+
+
+def _placement(container: Container, process: Process) -> Iterator[str]:
+    if process.cpus:
+        yield f"--cpuset-cpus={format_cpus(process.cpus)}"
+    if (policy := process.memory_policy) and policy.mode != "bind":
+        raise DoesNotFit(
+            f"memory_policy is {policy.mode}, and a container's cpuset can only bind memory.",
+            "Set it to bind or default.",
+        )
+    if policy:
+        yield f"--cpuset-mems={format_cpus(policy.nodes)}"
+    if process.gpus and container.engine == "docker":
+        yield f'--gpus="device={",".join(process.gpus)}"'  # CSV again
+    elif process.gpus:
+        yield from (f"--device={CDI_GPU}={uuid}" for uuid in process.gpus)

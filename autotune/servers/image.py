@@ -1,0 +1,177 @@
+"""--image: a launch, moved into containers. No server's module knows how."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Literal
+
+from autotune.errors import BadInput
+from autotune.files.container import ENGINES, ContainerSpec
+from autotune.files.study_file import NO_PROTOCOL, ServerSpec
+from autotune.host.gpus import visible_gpus
+from autotune.host.inspection import inspect_image
+from autotune.host.topology import Topology
+from autotune.launch import Bind, Container, Launch, Process, Symbol, fill
+
+KINDS = ("tfserving", "triton", "command")
+# The official image's entry point, which starts the server and passes its arguments on as flags.
+_TF_SERVING_SCRIPT = "tf_serving_entrypoint.sh"
+_SHELLS = ("sh", "bash", "dash", "ash")
+
+
+def check_image(spec: ServerSpec) -> None:
+    if not spec.image:
+        if spec.container != ContainerSpec():
+            raise BadInput("server.container needs an image.", "Give --image, or leave it out.")
+        return
+    if spec.kind not in KINDS or spec.protocol == NO_PROTOCOL:
+        what = "a command that runs to completion" if spec.kind in KINDS else spec.kind
+        raise BadInput(
+            f"An image is for a server that listens, and {what} does not.",
+            "Leave it out, and run autotune itself inside the image.",
+        )
+    if spec.embedded:
+        raise BadInput("Both the embedded engine and an image were asked for.", "Choose one.")
+    if spec.user:
+        raise BadInput(
+            "server.user names an account of the host, which an image knows nothing of.",
+            "Put `user` under server.container instead.",
+        )
+
+
+def pin_image(spec: ServerSpec) -> ServerSpec:
+    """With today's engine, digest and entry point, so that a tag that moves changes nothing."""
+    check_image(spec)
+    if not spec.image:
+        return spec
+    own = spec.container
+    for mount in own.mounts:
+        if _is_missing(mount.source):
+            raise BadInput(
+                f"server.container.mounts: {mount.source} does not exist.",
+                "Check the path. For a named volume, give the folder that holds it.",
+            )
+    image = inspect_image(spec.image, own.engine)
+    entrypoint = image.entrypoint if own.entrypoint is None else own.entrypoint
+    # An allocator is added to the launch's LD_PRELOAD, which would hide the image's own.
+    preload = {name: image.env[name] for name in image.env.keys() & {"LD_PRELOAD"}}
+    container = own.model_copy(update={"engine": image.engine, "entrypoint": entrypoint})
+    return spec.model_copy(
+        update={"image": image.digest, "container": container, "env": preload | spec.env}
+    )
+
+
+def _is_missing(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return not isinstance(error, PermissionError)  # the engine may see what we cannot
+    return False
+
+
+def topology_for(spec: ServerSpec, topology: Topology) -> Topology:
+    """A container has its own quota and not ours, and is bound by a cpuset and not by numactl."""
+    if not spec.image:
+        return topology
+    return replace(topology, quota=spec.container.cpus, no_memory_policy=None, by_cpuset=True)
+
+
+def in_image(launch: Launch, spec: ServerSpec, private: bool) -> Launch:
+    if not spec.image:
+        return launch
+    own, first = spec.container, launch.processes[0]
+    entrypoint, has_program = own.entrypoint, False
+    if spec.kind != "command":
+        entrypoint, has_program = _entry_point(own, fill(first.argv[0], {}))
+    container = Container(
+        engine=own.engine or ENGINES[0],
+        image=spec.image,
+        entrypoint=entrypoint,
+        mounts=_mounts(launch, own),
+        network=_trial_network(first, spec.kind, own) if private else "host",
+        workdir=own.workdir,
+        user=own.user,
+        tmpfs=own.tmpfs,
+        shm_size=None if own.ipc else own.shm_size,
+        ipc=own.ipc,
+        ulimits=own.ulimits,
+        cap_add=own.cap_add,
+        cap_drop=own.cap_drop,
+        security_opt=own.security_opt,
+        # The replicas share the quota, or more of them would win by having more CPU time.
+        cpus=own.cpus and max(0.01, round(own.cpus / len(launch.processes), 3)),
+        memory=own.memory,
+        # It drains nothing on SIGTERM, and as a container's first process it ignores that.
+        stop_signal="SIGKILL" if spec.kind == "tfserving" else None,
+    )
+
+    def inside(process: Process) -> Process:
+        gpus = process.gpus
+        if gpus is None:  # a container sees none unless it is given them
+            gpus = tuple(gpu.uuid for gpu in visible_gpus((), os.environ | spec.env)) or None
+        return replace(process, argv=process.argv[has_program:], gpus=gpus, directory=None)
+
+    return replace(launch, processes=tuple(map(inside, launch.processes)), container=container)
+
+
+def _entry_point(own: ContainerSpec, program: str) -> tuple[tuple[str, ...], bool]:
+    """The part that can take our flags, and whether it starts the program itself."""
+    words = own.entrypoint or ()
+    names = [os.path.basename(word) for word in words]
+    if not words or (names[0] in _SHELLS and re.fullmatch(r"-\w*c", "".join(words[1:2]))):
+        return (), False  # `sh -c` would drop them
+    if (name := os.path.basename(program)) in names:
+        return words[: names.index(name) + 1], True
+    return words, own.entrypoint_takes_flags or _TF_SERVING_SCRIPT in names
+
+
+def _trial_network(
+    process: Process, kind: str, own: ContainerSpec
+) -> Literal["none", "bridge", "host"]:
+    """No port is ever published, since a proxy would carry it at under half the speed."""
+    if process.address is Symbol.SOCKET:
+        return "none"
+    # Our own flags bind loopback. A command may well bind every address.
+    return "host" if kind != "command" or own.network else "bridge"
+
+
+def _mounts(launch: Launch, own: ContainerSpec) -> tuple[Bind, ...]:
+    """The models are where they are on the host, since flags, configs and links name them so."""
+    models: dict[str, Bind] = {}
+    waiting = [Bind(path, path) for path in sorted({*launch.reads, *launch.links.values()})]
+    while waiting:
+        mount = waiting.pop(0)
+        if not any(_within(mount.target, target) for target in models):
+            models[mount.target] = mount
+            waiting += _beyond_links(mount)
+
+    def touches_a_model(source: str) -> bool:
+        real, others = (
+            os.path.realpath(source),
+            (os.path.realpath(m.source) for m in models.values()),
+        )
+        return any(_within(real, other) or _within(other, real) for other in others)
+
+    theirs = (
+        Bind(mount.source, mount.target, mount.read_only or touches_a_model(mount.source))
+        for mount in own.mounts
+        if os.path.normpath(mount.target) not in models
+    )
+    return (*theirs, *models.values())
+
+
+def _beyond_links(mount: Bind) -> Iterator[Bind]:
+    """What the links in a mounted folder lead to, at the places where they will look for it."""
+    for parent, folders, files in os.walk(mount.source):
+        inside = os.path.join(mount.target, os.path.relpath(parent, mount.source))
+        for path in (os.path.join(parent, name) for name in sorted((*folders, *files))):
+            if os.path.islink(path) and os.path.exists(path):
+                target = os.path.normpath(os.path.join(inside, os.readlink(path)))
+                if not _within(mount.target, target):  # a link to a parent would never end
+                    yield Bind(os.path.realpath(path), target)
+
+
+def _within(path: str, folder: str) -> bool:
+    return PurePosixPath(path).is_relative_to(folder)
