@@ -1,7 +1,8 @@
 """A server whose best settings are known. It sleeps instead of working, so it needs no quiet host.
 
 POST {"x": 3} answers {"y": 6}. It is quickest with --workers 4, dies at 12 or more, and ignores
---colour. --mode fast halves the time and answers wrongly.
+--colour. --mode fast halves the time and answers wrongly. TOY_SPEED=1.2 in its environment stands
+for a host that is 20% faster.
 """
 
 import argparse
@@ -26,6 +27,7 @@ parser.add_argument("--slots", type=int, default=64, help="requests served at on
 parser.add_argument("--megabytes-per-worker", type=int, default=0)
 parser.add_argument("--random", choices=["request", "start"], help="when its answers change")
 parser.add_argument("--fail-every", type=int, default=0)
+parser.add_argument("--start-s", type=float, default=0, help="before it listens")
 parser.add_argument("--never-listen", action="store_true")
 parser.add_argument("--ignore-sigterm", action="store_true")
 parser.add_argument("--record", help="a file that gets a JSON line for each start")
@@ -40,16 +42,17 @@ if args.record:
         "argv": sys.argv[1:],
         "cpus": sorted(os.sched_getaffinity(0)),
         "watched": {name: Path(name).read_text() for name in args.watch},
+        "variables": sorted(os.environ),
     }
     with open(args.record, "a") as record:
         print(json.dumps(start), file=record)
 if args.workers >= 12:
     sys.exit(f"fatal: cannot start {args.workers} workers")
-if args.never_listen:
-    time.sleep(600)
+time.sleep(600 if args.never_listen else args.start_s)
 
 held = b"x" * (args.workers * args.megabytes_per_worker << 20)
 delay = args.reply_ms / 1000 * (1 + abs(math.log2(args.workers / 4)))
+delay /= float(os.environ.get("TOY_SPEED", 1))
 slots = threading.Semaphore(args.slots)
 offset = random.random() if args.random == "start" else 0
 served = iter(range(1, 10**9))

@@ -1,18 +1,16 @@
 """`study` and `verify`: the commands that start servers."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from autotune.cli import options as o
+from autotune.cli.study_run import run_study, sharing_of
 from autotune.errors import BadInput, Problem
 
 if TYPE_CHECKING:
-    from autotune.files.document import Document
-    from autotune.host.root import Host
     from autotune.study.plan import Plan
     from autotune.study.setup import Setup
 
@@ -30,6 +28,10 @@ Name = Annotated[str | None, _text("NAME", "The study's name. The same name resu
 TimeBudget = Annotated[str | None, _text("TIME", "For all phases together, like 10m.")]
 ServerBinary = Annotated[str | None, _text("PATH", "The server's program, if not on PATH.")]
 Embedded = Annotated[bool, Option("--embedded", help="Use the embedded engine, not the server.")]
+Image = Annotated[str | None, _text("IMAGE", "Run the server in this container image.", "--image")]
+BesideLive = Annotated[
+    bool, Option("--beside-live", help="Go on although a server here is serving traffic.")
+]
 ServerCpus = Annotated[str | None, _text("CPUS", "The server's pool, like 0-31 or node0.")]
 ClientCpus = Annotated[str | None, _text("CPUS", "The load generator's CPUs.")]
 StartTimeout = Annotated[str | None, _text("TIME", "How long a server may take. Default: 2m.")]
@@ -37,6 +39,12 @@ Objective = Annotated[str | None, _text("NAME", "throughput, max-rate, p99, effi
 Slo = Annotated[list[str] | None, _text("p99=20ms", "A latency limit.")]
 Gpus = Annotated[str | None, _text("GPUS", "Numbers, UUIDs or all. Default: the best one.")]
 Seed = Annotated[str | None, _text("N", "For the inputs, the search and the order of runs.")]
+WorkerTimeout = Annotated[
+    str | None, _text("TIME", "With --storage: a worker this silent is dead. Default: 1m.")
+]
+StorageWait = Annotated[
+    str | None, _text("TIME", "With --storage: how long to wait for it. Default: 5m.")
+]
 
 
 def study(
@@ -52,6 +60,7 @@ def study(
     max_rows: Annotated[str | None, _text("N", "The largest request that must be served.")] = None,
     server_binary: ServerBinary = None,
     embedded: Embedded = False,
+    image: Image = None,
     trials: Annotated[str | None, _text("N", "Trials to search, the baseline included.")] = None,
     time_budget: TimeBudget = None,
     tune: Annotated[str | None, _text("GROUPS", "Default: host,placement,server.")] = None,
@@ -76,8 +85,12 @@ def study(
     start_timeout: StartTimeout = None,
     seed: Seed = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and start nothing.")] = False,
+    beside_live: BesideLive = False,
     json: o.Json = False,
     results_dir: o.ResultsDir = o.RESULTS,
+    storage: o.Storage = None,
+    worker_timeout: WorkerTimeout = None,
+    storage_wait: StorageWait = None,
     host_root: o.HostRoot = None,
     state_dir: o.StateDir = None,
 ) -> None:
@@ -87,17 +100,22 @@ def study(
     from autotune.files.document import Document, read_document
     from autotune.files.study_file import StudySpec
     from autotune.host.root import open_host
-    from autotune.study.stored import open_study
 
     document = read_document(config) if config else Document()
     if not (config or server or name):
-        raise BadInput("No server is named.", "Try `autotune study --server tfserving`.")
+        from autotune.discover.live import point_to_init
+
+        remedy = point_to_init(open_host(host_root, state_dir))
+        raise BadInput("No server is named.", remedy or "Try `autotune study --server tfserving`.")
     if not (config or server):
-        document = Document(data=open_study(results_dir, name).asked_again())
+        from autotune.study.stored import open_study
+
+        document = Document(data=open_study(results_dir, name, storage).asked_again())
     override(document, flags)
     name = document.check(StudySpec).name
+    sharing = sharing_of(storage, name, worker_timeout, storage_wait)
     host = open_host(host_root, state_dir)
-    _run(
+    run_study(
         document,
         host,
         lambda setup, found: setup.plan(found),
@@ -106,6 +124,8 @@ def study(
         json,
         began,
         dry_run,
+        beside_live,
+        sharing,
     )
 
 
@@ -117,6 +137,7 @@ def verify(
     name: Name = None,
     server_binary: ServerBinary = None,
     embedded: Embedded = False,
+    image: Image = None,
     time_budget: TimeBudget = None,
     objective: Objective = None,
     slo: Slo = None,
@@ -132,6 +153,7 @@ def verify(
     gpus: Gpus = None,
     start_timeout: StartTimeout = None,
     seed: Seed = None,
+    beside_live: BesideLive = False,
     json: o.Json = False,
     results_dir: o.ResultsDir = o.RESULTS,
     host_root: o.HostRoot = None,
@@ -159,60 +181,4 @@ def verify(
         return plan_for(setup, loaded, profile, problems)
 
     name = name or unused_name(results_dir, "verify")
-    _run(document, host, make_plan, name, results_dir, json, began)
-
-
-def _run(
-    document: "Document",
-    host: "Host",
-    make_plan: Callable[["Setup", list[Problem]], "Plan"],
-    name: str | None,
-    results: Path,
-    json: bool,
-    began: float,
-    dry_run: bool = False,
-) -> None:
-    from contextlib import suppress
-    from functools import partial
-
-    from autotune.cli.output import open_console, print_json
-    from autotune.report.plan import plan_json
-    from autotune.report.progress import watching
-    from autotune.report.terminal import say
-    from autotune.report.verdict import show_next_step, show_verdict, verdict_json
-    from autotune.study.conduct import conduct, resumable
-    from autotune.study.journal import folder_of, unused_name
-    from autotune.study.plan import refuse_mismatch
-    from autotune.study.setup import set_up
-    from autotune.study.stored import read_study
-
-    console = open_console(stderr=json)
-    earlier = resumable(folder_of(results, name)) if name else None
-    try:
-        with watching(console) as progress:
-            setup = set_up(document, host, earlier.plan if earlier else None, progress)
-            name = name or unused_name(results, setup.spec.server.kind)
-            if dry_run:
-                plan = make_plan(setup, [])
-                if earlier:
-                    refuse_mismatch(name, earlier.plan, plan, finished=bool(earlier.verdict))
-                progress.planned(name, plan, 0)
-                if json:
-                    print_json(plan_json(name, plan))
-                return
-            done = conduct(setup, partial(make_plan, setup), results, name, progress, began)
-    except KeyboardInterrupt:
-        with suppress(OSError):  # the terminal may be what went away
-            say(console, "\nStopped. The host is as it was, and finished runs are kept.")
-            stopped = read_study(folder_of(results, name)) if name else None
-            if stopped and stopped.plan.verifies:
-                say(console, f"To go on, repeat the command with --name {name}")
-            elif stopped:
-                show_next_step(console, stopped)
-        raise Exit(130) from None
-    console.print()
-    show_verdict(console, done)
-    show_next_step(console, done)
-    if json:
-        print_json(verdict_json(done))
-    raise Exit(done.verdict.exit_code if done.verdict else 1)
+    run_study(document, host, make_plan, name, results_dir, json, began, beside_live=beside_live)

@@ -1,26 +1,35 @@
 """Runs a study on this host, or what is left of it."""
 
+import os
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autotune.errors import Problem
-from autotune.host.owner import owning
+from autotune.host.owner import Owner, owning
 from autotune.study import journal
 from autotune.study.lab import Lab
 from autotune.study.method import tune, verify
 from autotune.study.plan import Plan, refuse_mismatch
 from autotune.study.search import NEVER_SERVED
 from autotune.study.setup import Setup
-from autotune.study.stored import Ending, StoredStudy, read_study
+from autotune.study.store import Store
+from autotune.study.stored import PROFILE, Ending, StoredStudy, read_study
+from autotune.study.sweep import before_sweep, sweep
 from autotune.study.trial import ANSWERS, Trials
+from autotune.study.verdict import verdict_of
+from autotune.study.versions import keep_versions
 from autotune.study.watcher import Watcher
 
+if TYPE_CHECKING:
+    from autotune.study.database import Database
 
-def resumable(folder: Path) -> StoredStudy | None:
+
+def resumable(folder: Path, database: "Database | None" = None) -> StoredStudy | None:
     """None also for a study that measured nothing, as its server may have been mended since."""
-    study = read_study(folder)
+    study = read_study(folder, database)
     if not study or study.store.recall(NEVER_SERVED, bool):
         return None
     return study if any(run.finished for run in study.runs) else None
@@ -52,22 +61,39 @@ def conduct(
         with journal.writing(folder, plan.objective.sign, afresh) as store:
             if not earlier:
                 (folder / ANSWERS).unlink(missing_ok=True)
+                (folder / PROFILE).unlink(missing_ok=True)  # a shared study may have had the name
             store.keep("plan", plan)
-            lab = Lab(
-                store,
-                plan.space,
-                plan.objective.sign,
-                plan.budget,
-                plan.spec.seed or 0,
-                Trials(setup, plan, owner, folder).measure,
-                clock=lambda: time.monotonic() - began,
-            )
-            lab.on_change = partial(watcher.changed, lab)
+            keep_versions(store, plan)
+            lab = lab_for(store, setup, plan, owner, folder, watcher, began)
             if plan.verifies:
                 verify(lab, plan.space.origin)
             else:
                 tune(lab)
     return _conclude(setup, folder, plan)
+
+
+def lab_for(
+    store: Store,
+    setup: Setup,
+    plan: Plan,
+    owner: Owner,
+    folder: Path,
+    watcher: Watcher,
+    began: float,
+) -> Lab:
+    trials = Trials(setup, plan, owner, folder)
+    lab = Lab(
+        store,
+        plan.space,
+        plan.objective.sign,
+        before_sweep(plan),
+        plan.spec.seed or 0,
+        trials.measure,
+        clock=lambda: time.monotonic() - began,
+    )
+    lab.on_change = partial(watcher.changed, lab)
+    lab.after_confirming = partial(sweep, lab, plan, trials.serving)
+    return lab
 
 
 def _conclude(setup: Setup, folder: Path, plan: Plan) -> StoredStudy:
@@ -76,11 +102,23 @@ def _conclude(setup: Setup, folder: Path, plan: Plan) -> StoredStudy:
     assert study and study.verdict
     if not study.store.recall("ending", Ending):
         with journal.writing(folder, plan.objective.sign) as store:
-            caveats = setup.server.caveats(study.verdict.best)
-            store.keep("ending", Ending(time.strftime("%Y-%m-%d"), tuple(caveats)))
+            keep_ending(setup, plan, store)
         study = StoredStudy(folder, plan, store)
-    if (path := study.profile_path) and not path.exists():
-        draft = path.with_suffix(".partial")
+    if not (folder / PROFILE).exists():
+        write_profile(study)
+    return study
+
+
+def keep_ending(setup: Setup, plan: Plan, store: Store) -> None:
+    verdict = verdict_of(store, plan.space, plan.objective.sign)
+    assert verdict
+    caveats = setup.server.caveats(verdict.best)
+    store.keep("ending", Ending(time.strftime("%Y-%m-%d"), tuple(caveats)))
+
+
+def write_profile(study: StoredStudy) -> None:
+    if path := study.profile_path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}.partial")  # workers may share the folder
         draft.write_text(study.profile().text(), encoding="utf-8")
         draft.replace(path)
-    return study

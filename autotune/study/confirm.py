@@ -62,17 +62,26 @@ def reserved_starts(lab: Lab) -> int:
     return 2 * reserved_pairs(len(lab.runs) + lab.starts_left())
 
 
-def looks_for(pairs: int) -> tuple[Look, ...]:
+def looks_for(pairs: int, risk: float = RISK) -> tuple[Look, ...]:
     early = [look for look in EARLY_LOOKS if look < pairs - 1]
-    last = Look(pairs, RISK - EARLY_RISK if early else RISK)
-    return (*(Look(look, EARLY_RISK / len(early)) for look in early), last)
+    early_risk = EARLY_RISK * (risk / RISK)
+    last = Look(pairs, risk - early_risk if early else risk)
+    return (*(Look(look, early_risk / len(early)) for look in early), last)
 
 
-def plan_confirmation(lab: Lab, candidate: Settings, pairs: int) -> Confirmation:
+def risk_left(plan: Confirmation, runs: Sequence[Run]) -> float:
+    """That of the looks which were not reached, and which another confirmation may have."""
+    pairs = sum(run.role == "confirm" and run.finished for run in runs) // 2
+    return sum(look.risk for look in plan.looks if look.pairs > pairs)
+
+
+def plan_confirmation(
+    lab: Lab, candidate: Settings, pairs: int, risk: float = RISK
+) -> Confirmation:
     # Two pairs at a time take opposite orders, so that steady drift cancels instead of averaging.
     rng = lab.rng("confirm")
     order = [first for _ in range(0, pairs, 2) for first in rng.sample([True, False], 2)]
-    return Confirmation(candidate, looks_for(pairs), tuple(order[:pairs]))
+    return Confirmation(candidate, looks_for(pairs, risk), tuple(order[:pairs]))
 
 
 def confirm(lab: Lab, plan: Confirmation) -> None:

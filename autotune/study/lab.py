@@ -5,10 +5,12 @@ phases from the top, and starts a server only where the stored runs end.
 """
 
 import random
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+
+import optuna
 
 from autotune.errors import AutotuneError, RunFailed
 from autotune.knobs import Settings
@@ -24,6 +26,16 @@ AGAIN = "/again"
 Measure = Callable[[Run, float | None], Outcome]
 
 
+@dataclass(frozen=True)
+class Begun:
+    """A run that is stored as running, and has yet to be measured."""
+
+    trial: optuna.Trial
+    run: Run
+    rival: float | None
+    at_s: float
+
+
 @dataclass
 class Lab:
     store: Store
@@ -34,7 +46,10 @@ class Lab:
     measure: Measure
     clock: Callable[[], float]  # seconds since this command began
     on_change: Callable[[Run], None] = lambda run: None
+    after_confirming: Callable[[], None] = lambda: None
+    compares_from: int = 0  # the number of a run: those before it may be other hosts'
     _spent_before: float = field(init=False)
+    _voided: int = field(init=False, default=0)  # in a row
 
     def __post_init__(self) -> None:
         self._spent_before = max((run.spent_s for run in self.runs), default=0.0)
@@ -59,23 +74,18 @@ class Lab:
         """Without a run whose answers were misjudged, and which was made again for that."""
         runs = [run for run in self.runs if run.settings == settings and run.finished]
         steps = {run.step for run in runs}
-        return [run for run in runs if run.step + AGAIN not in steps]
+        return [r for r in runs if r.step + AGAIN not in steps and r.number >= self.compares_from]
 
     def run(self, role: Role, step: str, settings: Settings | None = None) -> Run:
         """Without `settings`, Optuna's sampler chooses them."""
-        for _ in range(MOST_VOIDED):
-            run = self.stored(step) or self._start(role, step, settings)
-            if run.finished:
-                return run
-        raise RunFailed(
-            f"{MOST_VOIDED} runs in a row were voided. The last: {run.reason}",
-            "Stop whatever interferes, then resume the study with the same --name.",
-        )
+        while not (run := self.stored(step)):
+            self.finish(self.store.atomically(partial(self.begin, role, step, settings)))
+        return run
 
-    def _start(self, role: Role, step: str, settings: Settings | None) -> Run:
+    def begin(self, role: Role, step: str, settings: Settings | None = None) -> Begun:
         began = self.spent()
         trial = self.store.study.ask()
-        rival = None
+        good = []
         if settings is None:
             settings = {}
             for knob in self.space.knobs:
@@ -87,22 +97,26 @@ class Lab:
                     assert chosen is not None
                     settings[knob.name] = chosen
             good = [run for run in self.runs if run.ok]
-            rival = max(good, key=lambda run: run.merit(self.sign)).score if good else None
-        host = socket.gethostname()
+        host = self.store.host
         run = Run(
             state="running", number=trial.number, role=role, step=step, host=host, settings=settings
         )
         self.store.begin(trial, run)
-        self.on_change(run)
+        run = self.runs[-1]  # which now has its host's factor
+        best = max(good, key=lambda run: run.merit(self.sign)).fair_score if good else None
+        return Begun(trial, run, best and best / run.host_factor, began)
+
+    def finish(self, begun: Begun) -> None:
+        self.on_change(begun.run)
 
         def end(outcome: Outcome) -> Run:
             now = self.spent()
-            ended = replace(run, **vars(outcome), seconds=now - began, spent_s=now)
-            self.store.end(trial, ended)
+            ended = replace(begun.run, **vars(outcome), seconds=now - begun.at_s, spent_s=now)
+            self.store.end(begun.trial, ended)
             return ended
 
         try:
-            outcome = self.measure(run, rival)
+            outcome = self.measure(begun.run, begun.rival)
         except (KeyboardInterrupt, AutotuneError) as error:
             reason = error.message if isinstance(error, AutotuneError) else "the study was stopped"
             with suppress(OSError):  # a full disk must not hide why the study ended
@@ -110,4 +124,9 @@ class Lab:
             raise
         run = end(outcome)
         self.on_change(run)
-        return run
+        self._voided = 0 if run.finished else self._voided + 1
+        if self._voided >= MOST_VOIDED:
+            raise RunFailed(
+                f"{MOST_VOIDED} runs in a row were voided. The last: {run.reason}",
+                "Stop whatever interferes, then resume the study with the same --name.",
+            )

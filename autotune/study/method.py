@@ -22,6 +22,8 @@ from autotune.study.sampler import Sampler, lessons
 from autotune.study.search import retest, search
 
 CONFIRM_SHARE = 0.4  # of the starts left, when the gain so far is too small to see in a few pairs
+# What is stored on the way from the search to the candidate.
+CHOICES = ("retest starts", "winner", "design will fit", "pruned", "design")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ def _finish(lab: Lab, candidate: Settings | None) -> None:
         lab.store.keep("confirmation", plan := plan_confirmation(lab, candidate, pairs))
     if plan:
         confirm(lab, plan)
+        lab.after_confirming()
     lab.store.keep("finished", True)
 
 
@@ -71,7 +74,7 @@ def _choose(lab: Lab, sampler: Sampler) -> Pick:
     winner = winner or space.origin
 
     good = [run for run in lessons(lab.runs) if run.ok]
-    picked = max(good, key=lambda run: run.merit(lab.sign)).settings
+    picked = max(good, key=lambda run: run.merit(lab.sign)).settings if good else winner
     factors = screen.small_factors(space, picked) if sound else {}
 
     def design_will_fit() -> bool:

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from autotune.knobs import Settings, Value
@@ -12,7 +12,7 @@ from autotune.stats import Noise, pooled_noise
 
 FORMAT = 1
 
-Role = Literal["baseline", "search", "retest", "prune", "screen", "confirm"]
+Role = Literal["baseline", "search", "retest", "prune", "screen", "confirm", "sweep"]
 State = Literal["ok", "infeasible", "stopped_early", "voided", "interrupted", "running"]
 TRIAL_ROLES = ("baseline", "search")  # what --trials counts
 
@@ -62,6 +62,7 @@ class Run(Outcome):
     settings: Settings
     seconds: float = 0.0
     spent_s: float = 0.0  # the study's time when this run ended
+    host_factor: float = 1.0  # the first host's baseline score over this host's; see `levelled`
 
     @property
     def ok(self) -> bool:
@@ -78,10 +79,29 @@ class Run(Outcome):
         broken = [check.excess for check in self.checks if check.broken]
         return max(broken) if broken and not self.wrong_answers else math.inf
 
+    @property
+    def fair_score(self) -> float | None:
+        """The score that can be compared with another host's."""
+        return self.score and self.score * self.host_factor
+
     def merit(self, sign: int) -> float:
-        """The score as a logarithm, higher being better. `sign` is -1 if lower scores are."""
+        """The fair score as a logarithm, higher being better. `sign` is -1 if lower scores are."""
         assert self.score
-        return sign * math.log(self.score)
+        return sign * math.log(self.score * self.host_factor)
+
+
+def levelled(runs: Sequence[Run]) -> list[Run]:
+    """Makes each score relative to its own host's baseline, on the scale of the first host's.
+
+    A baseline that broke a limit still has a score. A host whose baseline died is left as it is.
+    """
+    baseline = next((run.settings for run in runs if run.role == "baseline"), None)
+    scores: dict[str, float] = {}
+    for run in runs:
+        if run.score and run.settings == baseline:
+            scores.setdefault(run.host, run.score)
+    first = next(iter(scores.values()), 1.0)
+    return [replace(run, host_factor=first / scores.get(run.host, first)) for run in runs]
 
 
 def key_of(settings: Settings) -> frozenset[tuple[str, Value]]:
@@ -92,5 +112,6 @@ def noise_of(runs: Iterable[Run]) -> Noise | None:
     groups = defaultdict(list)
     for run in runs:
         if run.ok:
-            groups[key_of(run.settings)].append(run.merit(1))
+            # Hosts are kept apart, since levelling makes their baselines equal.
+            groups[key_of(run.settings), run.host_factor].append(run.merit(1))
     return pooled_noise(groups.values())

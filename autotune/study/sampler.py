@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, islice, product
 from statistics import median
 from typing import Any
@@ -92,12 +93,27 @@ class Sampler(BaseSampler):
         runs = [run for run in self._runs() if run.role in TRIAL_ROLES]
         # A trial that was cut short twice may be what brings the host down, so it gets no third go.
         cut = Counter(key_of(run.settings) for run in runs if run.state == "interrupted")
-        done = (run for run in runs if run.finished or cut[key_of(run.settings)] > 1)
+        done = (
+            run
+            for run in runs
+            if run.finished or run.state == "running" or cut[key_of(run.settings)] > 1
+        )
         return {self._identity(run.settings, knobs) for run in done}
 
+    def _cut_short(self) -> Settings | None:
+        """A trial that is owed its second go."""
+        varied = self.space.varied
+        cut = [r.settings for r in self._runs() if r.role == "search" and r.state == "interrupted"]
+        tried = self._tried(varied) if cut else set()
+        return next((point for point in cut if self._identity(point, varied) not in tried), None)
+
     def _propose(self) -> Settings:
+        if again := self._cut_short():
+            return again
         runs = lessons(self._runs())
-        rng = random.Random(f"{self._seed}/search/{len(runs)}")
+        pending = [run for run in self._runs() if run.role == "search" and run.state == "running"]
+        turn = len(runs) + len(pending)
+        rng = random.Random(f"{self._seed}/search/{turn}")
         # A change to small knobs alone is all but a repeat, so it waits until nothing else is left.
         knobs = self.space.large if any(self.untried(self.space.large)) else self.space.varied
         tried = self._tried(knobs)
@@ -106,16 +122,20 @@ class Sampler(BaseSampler):
             return [point for point in points if self._identity(point, knobs) not in tried]
 
         if guesses := fresh([self.space.nearest(guess) for guess in self.space.guesses]):
-            return (
-                self._vary_small(guesses[0], len(runs)) if knobs is self.space.large else guesses[0]
-            )
+            return self._vary_small(guesses[0], turn) if knobs is self.space.large else guesses[0]
         candidates = fresh([self._random(rng) for _ in range(RANDOM_CANDIDATES)])
         candidates += islice(self.untried(knobs), 0 if candidates else RANDOM_CANDIDATES)
         if len(candidates) == 1:
             return candidates[0]
         if len(runs) < OPENING or all(run.score is None for run in runs):
-            return self._spread(candidates, runs)
+            return self._spread(candidates, [*runs, *pending])
         model = self.model()
+        if pending:
+            # Other hosts' trials are taken to end as expected, so that ours looks elsewhere.
+            merits = self._sign * model.predict([run.settings for run in pending])[0]
+            for run, merit in zip(pending, merits, strict=True):
+                runs.append(replace(run, state="ok", score=math.exp(merit), host_factor=1.0))
+            model = model_of(runs, self._axes, self._sign)
         expected = model.predict([run.settings for run in runs])[0]
         for index in np.argsort(-expected)[:LEADERS_EXPLORED]:
             candidates += fresh(list(self._around(self.space.nearest(runs[index].settings), rng)))

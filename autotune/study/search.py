@@ -6,13 +6,14 @@ from statistics import fmean
 from autotune.errors import RunFailed
 from autotune.knobs import Knob, Settings
 from autotune.study.confirm import reserved_starts
-from autotune.study.lab import AGAIN, Lab
+from autotune.study.lab import AGAIN, Begun, Lab
 from autotune.study.runs import TRIAL_ROLES, Run, key_of, noise_of
 from autotune.study.sampler import Sampler, lessons
 
 SEARCH_SHARE = 0.35  # of the time, when --trials does not say
 MOST_SILENT = 6  # starts in a row that serve nothing, before the fault is taken to be elsewhere
 NEVER_SERVED = "never served"
+ASKED_AGAIN = "retest/answers"
 LEADERS = 4
 FAR_BEHIND = 0.2  # a logarithm: too far to be luck, so not worth a start
 RETEST_SHARE = 0.2  # of the starts left
@@ -23,8 +24,38 @@ def search(lab: Lab, sampler: Sampler) -> str:
     """Runs trials, and returns why it stopped."""
     while not (why := _reason_to_stop(lab, sampler)):
         run = lab.run("search", f"search/{len(_trials(lab))}")
-        if run.wrong_answers and not lab.stored("retest/answers"):
+        if run.wrong_answers and not lab.stored(ASKED_AGAIN):
             _ask_the_reference_again(lab, run)
+    require_service(lab)
+    return why
+
+
+def begin_shared_trial(lab: Lab, sampler: Sampler, alive: set[str]) -> Begun | str | None:
+    """This host's next run of a shared search, or why the search has no more.
+
+    None where the last trials are better left to hosts that have their baseline.
+    """
+    host, trials, wanted = lab.store.host, _trials(lab), lab.budget.trials or math.inf
+    mine = [run for run in lab.runs if run.host == host and run.finished]
+    steps = {run.step: run for run in mine}
+    accused, reference = next((run for run in mine if run.wrong_answers), None), _reference(mine)
+    if accused and reference:
+        if not (again := steps.get(ASKED_AGAIN)):
+            return lab.begin("retest", ASKED_AGAIN, reference.settings)
+        if _acquits(again, accused) and accused.step + AGAIN not in steps and len(trials) < wanted:
+            return lab.begin("search", accused.step + AGAIN, accused.settings)
+    if trials and (why := _reason_to_stop(lab, sampler)):
+        return why
+    if "baseline" in steps:
+        return lab.begin("search", f"search/{len(trials)}")
+    # A baseline is worth its place only with a trial to follow it.
+    others = [run for run in trials if run.role == "baseline" and run.host in alive]
+    if others and len(trials) + sum(not run.finished for run in others) + 2 > wanted:
+        return None
+    return lab.begin("baseline", "baseline", lab.space.baseline)
+
+
+def require_service(lab: Lab) -> None:
     if not any(run.metrics or run.checks for run in lab.runs):
         lab.store.keep(NEVER_SERVED, True)
         last = _trials(lab)[-1]
@@ -32,16 +63,18 @@ def search(lab: Lab, sampler: Sampler) -> str:
             f"No start of the server answered a request. The last: {last.reason}",
             "Check that its command works by hand; each start's log is in the study's folder.",
         )
-    return why
 
 
 def _trials(lab: Lab) -> list[Run]:
-    return [run for run in lab.runs if run.role in TRIAL_ROLES and run.finished]
+    """With those that other hosts are running."""
+    trials = (run for run in lab.runs if run.role in TRIAL_ROLES)
+    return [run for run in trials if run.finished or run.state == "running"]
 
 
 def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
     done, wanted, space = len(_trials(lab)), lab.budget.trials, lab.space
-    if done >= MOST_SILENT and not any(run.metrics or run.checks for run in lab.runs):
+    ended = sum(run.finished for run in lab.runs)
+    if ended >= MOST_SILENT and not any(run.metrics or run.checks for run in lab.runs):
         return "nothing served"
     if not any(sampler.untried(space.varied)):
         return "every setting was tried"
@@ -61,12 +94,18 @@ def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
 
 def _ask_the_reference_again(lab: Lab, accused: Run) -> None:
     """A model may answer differently at every start, and then no trial is to blame."""
-    reference = next((run for run in lab.runs if run.metrics and not run.wrong_answers), None)
-    if reference is None:  # the first replies could not even be read
-        return
-    again = lab.run("retest", "retest/answers", reference.settings)
-    if set(again.unchecked_outputs) > set(accused.unchecked_outputs):
+    reference = _reference(lab.runs)
+    if reference and _acquits(lab.run("retest", ASKED_AGAIN, reference.settings), accused):
         lab.run("search", accused.step + AGAIN, accused.settings)
+
+
+def _reference(runs: list[Run]) -> Run | None:
+    """The run that gave the right answers. None if the first replies could not even be read."""
+    return next((run for run in runs if run.metrics and not run.wrong_answers), None)
+
+
+def _acquits(again: Run, accused: Run) -> bool:
+    return set(again.unchecked_outputs) > set(accused.unchecked_outputs)
 
 
 def retest(lab: Lab, sampler: Sampler, held_back: list[Knob]) -> Settings | None:

@@ -1,7 +1,9 @@
 """A study's runs and decisions, kept in an Optuna study."""
 
+import socket
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -23,14 +25,24 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 class Store:
     def __init__(self, study: optuna.Study) -> None:
         self.study = study
-        self._decisions = study.user_attrs
+        self.host = socket.gethostname()  # what new runs are stored under
+        self.load()
+
+    def load(self) -> None:
+        self._decisions = self.study.user_attrs
         if self._decisions.get("format", FORMAT) > FORMAT:
             raise BadInput("This study was stored by a later autotune.", "Upgrade autotune.")
+        trials = self.study.get_trials(deepcopy=False)
         self.runs: list[Run] = [
             _adapter(Run).validate_python(trial.user_attrs["run"])
-            for trial in study.get_trials(deepcopy=False)
+            for trial in trials
             if "run" in trial.user_attrs
         ]
+        self.last_ran: datetime | None = trials[-1].datetime_start if trials else None
+
+    def atomically(self, act: Callable[[], T]) -> T:
+        """Calls `act` with no other writer in between. A journal has only the one."""
+        return act()
 
     def recall(self, name: str, kind: type[T]) -> T | None:
         stored = self._decisions.get(name)
@@ -53,7 +65,7 @@ class Store:
     def end(self, trial: optuna.Trial, run: Run) -> None:
         # The record comes first: once it is written the run is kept, whatever happens next.
         trial.set_user_attr("run", _adapter(Run).dump_python(run, mode="json"))
-        self.runs[-1] = run
+        self.runs[[each.number for each in self.runs].index(run.number)] = run
         trial.set_constraint("infeasible", run.state == "infeasible")
         self._close(trial.number, run)
 
@@ -83,4 +95,4 @@ class Store:
             self.study.tell(number, state=TrialState.PRUNED)
         else:
             # A crash is complete, as Optuna's own tools learn nothing from a failed trial.
-            self.study.tell(number, run.score or 0.0)
+            self.study.tell(number, run.fair_score or 0.0)

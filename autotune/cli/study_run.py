@@ -1,0 +1,131 @@
+"""What `study` and `verify` do once their flags are read."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from typer import Exit
+
+from autotune.errors import BadInput, Problem
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from autotune.files.document import Document
+    from autotune.host.root import Host
+    from autotune.study.database import Database
+    from autotune.study.plan import Plan
+    from autotune.study.setup import Setup
+
+
+class Sharing(NamedTuple):
+    database: "Database"
+    worker_timeout_s: float
+
+
+def sharing_of(
+    storage: str | None, name: str | None, timeout: str | None, wait: str | None
+) -> Sharing | None:
+    from autotune.study.shared import STORAGE_WAIT_S, WORKER_TIMEOUT_S, open_database
+    from autotune.units import parse_duration
+
+    def seconds(flag: str, text: str | None, default: float) -> float:
+        if text is not None and storage is None:
+            raise BadInput(f"{flag} does nothing without --storage.", "Leave it out.")
+        try:
+            value = default if text is None else parse_duration(text)
+        except ValueError as error:
+            raise BadInput(f"{flag}: {error}.") from None
+        if not 1 <= value <= 24 * 3600:
+            raise BadInput(f"{flag}: {text} is out of range.", "Give from 1s to 24h.")
+        return value
+
+    timeout_s = seconds("--worker-timeout", timeout, WORKER_TIMEOUT_S)
+    wait_s = seconds("--storage-wait", wait, STORAGE_WAIT_S)
+    if storage is None:
+        return None
+    database = open_database(storage, wait_s)
+    if not name:
+        raise BadInput("A shared study needs a name.", "Give every host the same --name.")
+    database.hide_password()
+    return Sharing(database, timeout_s)
+
+
+def run_study(
+    document: "Document",
+    host: "Host",
+    make_plan: Callable[["Setup", list[Problem]], "Plan"],
+    name: str | None,
+    results: Path,
+    json: bool,
+    began: float,
+    dry_run: bool = False,
+    beside_live: bool = False,
+    sharing: Sharing | None = None,
+) -> None:
+    from autotune.cli.output import open_console, print_json
+    from autotune.discover.live import check_live
+    from autotune.report.plan import plan_json
+    from autotune.report.progress import watching
+    from autotune.report.verdict import show_next_step, show_verdict, verdict_json
+    from autotune.study.conduct import conduct, resumable
+    from autotune.study.joining import for_this_host, refuse_unlike, take_part
+    from autotune.study.journal import folder_of, unused_name
+    from autotune.study.plan import refuse_mismatch
+    from autotune.study.setup import set_up
+
+    console = open_console(stderr=json)
+    database = sharing.database if sharing else None
+    earlier = resumable(folder_of(results, name), database) if name else None
+    finished = bool(earlier and earlier.verdict)
+    try:
+        with watching(console) as progress:
+            before = earlier.plan if earlier else None
+            before = for_this_host(before) if before and sharing else before
+            setup = set_up(document, host, before, progress)
+            name = name or unused_name(results, setup.spec.server.kind)
+            live = [] if finished else check_live(host, setup.spec.server, beside_live or dry_run)
+
+            def plan_with(problems: list[Problem]) -> "Plan":
+                return make_plan(setup, [*problems, *live])
+
+            if dry_run:
+                plan = plan_with([])
+                if earlier:
+                    refuse = refuse_unlike if sharing else refuse_mismatch
+                    refuse(name, earlier.plan, plan, finished)
+                progress.planned(name, plan, 0)
+                if json:
+                    print_json(plan_json(name, plan))
+                return
+            if sharing:
+                folder = folder_of(results, name)
+                done = take_part(setup, live, *sharing, earlier, folder, progress, began)
+            else:
+                done = conduct(setup, plan_with, results, name, progress, began)
+    except KeyboardInterrupt:
+        with suppress(OSError):  # the terminal may be what went away
+            _say_stopped(console, folder_of(results, name) if name else None, bool(sharing))
+        raise Exit(130) from None
+    console.print()
+    show_verdict(console, done)
+    show_next_step(console, done)
+    if json:
+        print_json(verdict_json(done))
+    raise Exit(done.verdict.exit_code if done.verdict else 1)
+
+
+def _say_stopped(console: "Console", folder: Path | None, shared: bool) -> None:
+    from autotune.report.terminal import say
+    from autotune.report.verdict import show_next_step
+    from autotune.study.stored import read_study
+
+    say(console, "\nStopped. The host is as it was, and finished runs are kept.")
+    if shared:
+        say(console, "Other workers go on. To join again, repeat the command.")
+    elif folder and (stopped := read_study(folder)):
+        if stopped.plan.verifies:
+            say(console, f"To go on, repeat the command with --name {folder.name}")
+        else:
+            show_next_step(console, stopped)
