@@ -36,6 +36,10 @@ def doctor(
     json: Json = False,
     host_root: HostRoot = None,
     state_dir: StateDir = None,
+    model_name: Annotated[
+        str | None,
+        Option("--model-name", "-m", metavar="NAME", help="Which model, if --model has several."),
+    ] = None,
 ) -> None:
     """Show the host, its GPUs, each knob's value, and what cannot be tuned and why."""
     from autotune.cli.output import open_console, print_json
@@ -50,6 +54,7 @@ def doctor(
         flags = Document()
         flags.override(("kind",), server or guess_kind(model or ""), "--server")
         flags.override(("model",), model, "--model")
+        flags.override(("model_name",), model_name, "--model-name")
         spec = flags.check(ServerSpec)
     host = open_host(host_root, state_dir)
     try:
@@ -105,6 +110,7 @@ def _document(found: "Findings") -> dict[str, object]:
         },
         **gpus_json(found.gpus),
         "servers": dict(found.programs),
+        "running": [{"kind": live.kind, "pid": live.pid} for live in found.running],
         "engine": found.server and found.server.engine.name,
         "knobs": knobs,
         "problems": [_problem_json(problem) for problem in found.problems],

@@ -10,7 +10,8 @@ from autotune.cli.apply import apply, revert, status
 from autotune.cli.bench import bench
 from autotune.cli.doctor import doctor
 from autotune.cli.export import export
-from autotune.cli.results import compare, report, trials
+from autotune.cli.init import init
+from autotune.cli.results import compare, report, studies, trials
 from autotune.cli.run import run
 from autotune.cli.study import study, verify
 from autotune.errors import AutotuneError
@@ -27,10 +28,12 @@ app = typer.Typer(
 # Each command's function, with the example that ends its help.
 COMMANDS: list[tuple[Callable[..., None], str]] = [
     (doctor, "doctor --server tfserving --model /models/ranker"),
+    (init, "init --from-unit tfserving.service -o study.yaml"),
     (study, "study --server tfserving --model /models/ranker --concurrency 32 -b 64"),
-    (trials, "trials --all"),
+    (studies, "studies --json"),
+    (trials, "trials --sort p99 --state ok --top 5"),
     (compare, "compare baseline best"),
-    (report, "report ranker"),
+    (report, "report ranker --html ranker.html"),
     (export, "export -o ranker.yaml"),
     (verify, "verify ranker.yaml --time-budget 10m"),
     (bench, "bench -u localhost:8000 -m ranker --concurrency-range 1:16:5"),

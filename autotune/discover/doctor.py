@@ -2,8 +2,8 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from autotune.discover.live import Live, find_live
 from autotune.errors import BadInput, Problem
 from autotune.files.profile import HostRecord
 from autotune.files.study_file import ServerSpec
@@ -28,7 +28,7 @@ from autotune.servers.demos import PREFIX
 from autotune.servers.server import Demand, Server
 from autotune.servers.triton.checks.layout import is_config_only
 from autotune.servers.triton.config import Remark
-from autotune.servers.triton.folder import find_model
+from autotune.servers.triton.folder import open_folder
 from autotune.servers.triton.mistakes import check_model
 from autotune.units import format_size
 
@@ -56,6 +56,7 @@ class Findings:
     problems: list[Problem]
     gpus: list[Gpu] = field(default_factory=list)
     mistakes: list[Problem] = field(default_factory=list)  # they keep the model from loading
+    running: list[Live] = field(default_factory=list)
 
 
 def examine(host: Host, spec: ServerSpec | None) -> Findings:
@@ -81,9 +82,10 @@ def examine(host: Host, spec: ServerSpec | None) -> Findings:
         knobs += [KnobFinding(k, k.default) for k in server.knobs(cpus, demand, len(pools.server))]
         # A config's warnings are here already, and weighed against this host's memory.
         problems += [each for each in server.problems() if not isinstance(each, Remark)]
-    whole, programs = whole_topology(host), find_servers()
+    whole, programs, running = whole_topology(host), find_servers(), find_live(host)
+    problems += [Problem(f"{live} is running.", live.advice) for live in running]
     return Findings(
-        record, whole, topology, pools, programs, server, knobs, problems, gpus, mistakes
+        record, whole, topology, pools, programs, server, knobs, problems, gpus, mistakes, running
     )
 
 
@@ -92,7 +94,7 @@ def _look_at(host: Host, spec: ServerSpec) -> tuple[Server | None, list[Problem]
     if spec.kind != "triton" or not spec.model or spec.model.startswith(PREFIX):
         server, problems = _open(spec)
         return server, [], problems
-    folder = find_model(Path(spec.model))
+    folder = open_folder(spec.model, spec.model_name)
     gpus = visible_gpus(spec.gpus, os.environ | spec.env)
     mistakes, warnings = check_model(folder, gpus, safe_limit(host))
     if mistakes:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from autotune.servers.demos import BY_KIND
+from autotune.servers.tfserving_files import is_models_file
 from autotune.servers.triton.config import CONFIG
 
 USUAL = "tfserving"
@@ -13,7 +14,7 @@ def guess_kind(model: str) -> str:
     for kind, demos in BY_KIND.items():
         if any(demo.model == model for demo in demos):
             return kind
-    if path.name.startswith("saved_model."):
+    if path.name.startswith("saved_model.") or is_models_file(model):
         return USUAL
     if path.suffix == ".onnx":
         return "onnxruntime"

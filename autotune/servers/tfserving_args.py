@@ -1,4 +1,4 @@
-"""The user's own flags for TF Serving: how it reads them, and which of them a trial goes without."""
+"""The user's own flags for TF Serving: how it reads them, and which a trial goes without."""
 
 import re
 from collections.abc import Sequence
@@ -77,8 +77,7 @@ class Args:
             raise BadInput(f"server.args: the study sets --{name}.", f"Give it in {TAKEN[name]}.")
         self._in_image = in_image
         self.port, self.rest_port, self._threads = map(self._number, ("port", REST_PORT, THREADS))
-        # An image's entry point may open a REST port unasked.
-        self.port_step = PORT_STEP if self.rest_port or in_image else 1
+        self.port_step = PORT_STEP if self.rest_port else 1
 
     def _number(self, name: str) -> int:
         text = self.flags.get(name, "0")
@@ -95,7 +94,6 @@ class Args:
                 flags.pop(name, None)
             # Its ports open on every interface, so a trial gets a socket and no port.
             flags |= {"port": "0", SOCKET: (Symbol.SOCKET,)}
-            flags |= {REST_PORT: "0"} if self._in_image else {}
             flags["max_num_load_retries"] = "0"  # or a broken model takes five minutes to fail
         else:
             flags["port"] = (Symbol.PORT,)
@@ -106,6 +104,8 @@ class Args:
                 flags[REST_PORT] = str(self.rest_port + share.replica * self.port_step)
             if share.replica and self.flags.get(SOCKET):
                 flags[SOCKET] = f"{self.flags[SOCKET]}.{share.replica}"
+        if self._in_image:  # its entry point may open a REST port unasked
+            flags.setdefault(REST_PORT, "0")
         if not self._admits(share.demand.concurrency):
             usual = 0 if self._threads else 4 * max(share.cpus, share.visible_cpus)
             flags[THREADS] = str(max(usual, _threads_for(share.demand.in_flight)))

@@ -1,7 +1,9 @@
 """TF Serving's text files, and the batching file among them: read, and written with new values."""
 
+import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from functools import cache
 from pathlib import Path
@@ -67,6 +69,13 @@ class TextFile:
         found = [n for n, line in lines if re.search(pattern, line.partition("#")[0])]
         where = f"{self.place}, line {found[-1]}" if found else self.place
         return BadInput(f"{where}: {cause}.", remedy)
+
+
+def is_models_file(path: str) -> bool:
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return b"model_config_list" in file.read(LARGEST)
+    return False
 
 
 def one_line(message: Any) -> str:

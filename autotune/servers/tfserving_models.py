@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from textwrap import indent
@@ -16,16 +15,9 @@ from autotune.errors import BadInput, Problem, nearest_name
 from autotune.files.study_file import ServerSpec
 from autotune.load.tf_protos import model_server_config_pb2
 from autotune.servers.server import on_host
-from autotune.servers.tfserving_files import LARGEST, TextFile, one_line
+from autotune.servers.tfserving_files import TextFile, is_models_file, one_line
 
 _EXAMPLE = 'model_config_list { config { name: "ranker" base_path: "/models/ranker" } }'
-
-
-def is_models_file(path: str) -> bool:
-    if os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
-            return b"model_config_list" in file.read(LARGEST)
-    return False
 
 
 class Models:

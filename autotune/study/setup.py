@@ -19,6 +19,7 @@ from autotune.knobs import Choice, Knob
 from autotune.load.traffic import Traffic, prepare
 from autotune.servers.assemble import demand_for, takes_replicas
 from autotune.servers.catalog import open_server
+from autotune.servers.image import pin_image, topology_for
 from autotune.servers.server import Demand, Server
 from autotune.study.budget import Budget
 from autotune.study.bulk import bulk_guesses, with_client_knobs
@@ -150,9 +151,10 @@ def set_up(document: Document, host: Host, earlier: Plan | None, watcher: Watche
     if wanted.kind == "command" and not wanted.directory and document.path:
         wanted = wanted.model_copy(update={"directory": str(document.path.absolute().parent)})
         asked = asked.model_copy(update={"server": wanted})
-    server = _open(wanted, earlier.spec.server if earlier else None)
+    server = _open(pin_image(wanted), earlier.spec.server if earlier else None)
 
-    topology, objective = read_topology(host), objective_for(asked).name
+    topology = topology_for(server.spec, read_topology(host))
+    objective = objective_for(asked).name
     pools = split_cpus(topology, asked.server_cpus, asked.client_cpus, server.has_client)
     load, default_load = resolve_load(asked.load, server, objective == "bulk")
     seed = asked.seed if asked.seed is not None else earlier and earlier.spec.seed

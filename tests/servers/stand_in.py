@@ -29,11 +29,14 @@ FLAGS = {
     "model_name": TEXT,
     "model_base_path": TEXT,
     "max_num_load_retries": NUMBER,
+    "tensorflow_session_parallelism": NUMBER,
+    "file_system_poll_wait_seconds": NUMBER,
 }
 BATCHING_LINE = (
     r"(max_batch_size|batch_timeout_micros|max_enqueued_batches|num_batch_threads)"
     r" \{ value: (\d+) \}"
 )
+SIZE_LINE = r"^allowed_batch_sizes: (\d+)\n"
 
 
 def fail(message):
@@ -69,23 +72,38 @@ def read_batching(flags):
         return {}
     if flags.get("enable_batching") not in ("true", "True", "1"):
         fail("batching_parameters_file is set without setting enable_batching to true.")
-    lines = Path(flags["batching_parameters_file"]).read_text().splitlines()
+    text = Path(flags["batching_parameters_file"]).read_text()
+    sizes = list(map(int, re.findall(SIZE_LINE, text, re.MULTILINE)))
+    lines = re.sub(SIZE_LINE, "", text, flags=re.MULTILINE).splitlines()
     fields = [re.fullmatch(BATCHING_LINE, line) for line in lines]
     if not lines or not all(fields) or len({field[1] for field in fields}) < len(lines):
         fail("Invalid protobuf file")
-    return {field[1]: int(field[2]) for field in fields}
+    batching = {field[1]: int(field[2]) for field in fields}
+    if sizes and sizes[-1] != batching.get("max_batch_size", 1000):
+        fail("Last entry in allowed_batch_sizes must match max_batch_size")
+    return batching | ({"allowed_batch_sizes": sizes} if sizes else {})
 
 
-def read_model(flags):
+def read_models(flags):
+    """The one that --model_name names, and the others."""
+    if "model_config_file" not in flags:
+        model = {"name": flags["model_name"], "base_path": flags["model_base_path"], "versions": []}
+        return {"model": model, "others": []}
     from google.protobuf import text_format
     from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
     config = text_format.Parse(Path(flags["model_config_file"]).read_text(), ModelServerConfig())
-    (model,) = config.model_config_list.config
-    if not os.path.isabs(model.base_path) or model.model_platform != "tensorflow":
-        fail(f"Expected model {model.name} to have an absolute path or URI")
-    versions = list(model.model_version_policy.specific.versions)
-    return {"name": model.name, "base_path": model.base_path, "versions": versions}
+    models = {}
+    for model in config.model_config_list.config:
+        if not os.path.isabs(model.base_path) or model.model_platform != "tensorflow":
+            fail(f"Expected model {model.name} to have an absolute path or URI")
+        versions = list(model.model_version_policy.specific.versions)
+        models[model.name] = {
+            "name": model.name,
+            "base_path": model.base_path,
+            "versions": versions,
+        }
+    return {"model": models.pop(flags.get("model_name"), None), "others": list(models.values())}
 
 
 def serve(flags):
@@ -112,7 +130,7 @@ def serve(flags):
 
 if __name__ == "__main__":
     flags = read_flags()
-    start = {"flags": flags, "batching": read_batching(flags), "model": read_model(flags)}
+    start = {"flags": flags, "batching": read_batching(flags), **read_models(flags)}
     if "STAND_IN_RECORD" in os.environ:
         with open(os.environ["STAND_IN_RECORD"], "a") as record:
             print(

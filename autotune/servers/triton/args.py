@@ -143,6 +143,7 @@ class Args:
         if share.private:
             off = (f"--allow-{name}=false" for name in others)
             return [*flags, f"--{loaded}-address=127.0.0.1", *off]
+        flags += [] if self.allows(loaded) else [f"--allow-{loaded}=true"]
         step = share.replica * PORT_STEP
         return [*flags, *(f"--{name}-port={self.ports[name] + step}" for name in others)]
 

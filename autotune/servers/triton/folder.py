@@ -119,6 +119,12 @@ def open_model(path: Path) -> ModelFolder:
     return folder
 
 
+def open_folder(model: str, name: str | None) -> ModelFolder:
+    """As `find_model`, where `name` may pick one model out of a repository."""
+    inside = Path(model, name or "")
+    return find_model(inside if os.path.isdir(inside) else Path(model))
+
+
 def find_model(path: Path) -> ModelFolder:
     """As `open_model`, but a config's mistakes are left in its `mistakes`."""
     path = Path(os.path.abspath(path))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from autotune.errors import BadInput, Problem
 from autotune.files.study_file import LoadSpec, ServerSpec
@@ -30,7 +29,7 @@ from autotune.servers.triton.checks.layout import missing_files
 from autotune.servers.triton.config import CONFIG, refuse
 from autotune.servers.triton.demo import demo_model
 from autotune.servers.triton.edit import diff
-from autotune.servers.triton.folder import ModelFolder, find_model
+from autotune.servers.triton.folder import open_folder
 from autotune.servers.triton.instances import names_devices, policy_flags
 from autotune.servers.triton.knobs import (
     HOST_POLICY,
@@ -77,7 +76,7 @@ class Triton(Server):
             model, version, self.bulk_load = demo.model, demos.VERSION, demo.bulk_load
             self._models = [demo_model(demo, demo.base())]
         else:
-            folder = _open_folder(spec)
+            folder = open_folder(spec.model or "", spec.model_name)
             mistakes, self._warnings = check_model(folder, gpus if here else None, None)
             refuse(mistakes)
             self._missing = [
@@ -182,6 +181,12 @@ class Triton(Server):
         reads = tuple(str(model.path) for model in self._models)
         return Launch((process,), files, links | self._program.links(), reads=reads)
 
+    def other_ports(self) -> dict[str, int]:
+        args, loaded = self._args, ENDPOINTS[self.target.protocol]
+        return {
+            name: port for name, port in args.ports.items() if name != loaded and args.allows(name)
+        }
+
     def batches(self, settings: Mapping[str, Value]) -> Batches:
         each = [batches_of(m, self._own(m, settings), self._gpus) for m in self._tuned()]
         rows = max((batches.rows or 0 for batches in each), default=0)
@@ -262,9 +267,3 @@ def _check(spec: ServerSpec) -> None:
     refuse_remote(spec)
     if spec.embedded and spec.binary:
         raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
-
-
-def _open_folder(spec: ServerSpec) -> ModelFolder:
-    path = Path(spec.model or "")
-    in_repository = spec.model_name and os.path.isdir(path / spec.model_name)
-    return find_model(path / (spec.model_name or "") if in_repository else path)

@@ -1,0 +1,211 @@
+"""A study of a running server, whose baseline is what runs now."""
+
+import os
+import pwd
+import re
+from contextlib import suppress
+
+from autotune.discover.draft import Draft
+from autotune.discover.from_command import describe_command
+from autotune.discover.from_tfserving import describe_tfserving
+from autotune.discover.from_triton import describe_triton
+from autotune.discover.process import KINDS, memory_policy_of, status_field
+from autotune.discover.secrets import Sieve, sounds_secret
+from autotune.discover.subject import Subject
+from autotune.files.document import Document
+from autotune.files.study_file import StudySpec
+from autotune.host.allocator import ALLOCATOR, installed_allocators
+from autotune.host.cgroup import cpu_quotas, memory_limit
+from autotune.host.gpus import VISIBLE, list_gpus
+from autotune.host.placement import MEMORY_POLICY, bind_to
+from autotune.host.root import Host
+from autotune.host.topology import read_topology
+from autotune.launch import MemoryPolicy, Process
+from autotune.servers.command import find_program
+from autotune.servers.tfserving_args import EMBEDDED_MODULE
+from autotune.units import format_cpus, parse_cpus
+
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+# What moves a server's speed, and what it needs in order to start.
+_RELEVANT = re.compile(
+    r"(OMP|KMP|GOMP|MKL|OPENBLAS|DNNL|ONEDNN|MALLOC|TCMALLOC|CUDA|CUBLAS|CUDNN|ORT|CT2)_\w+"
+    r"|TF_(NUM|ENABLE|DISABLE|USE|XLA|GPU|FORCE|CUDNN|CPP|ONEDNN|MKL|RUN|AUTOTUNE)_\w+"
+    r"|\w+_(THREADS|WORKERS|PARALLELISM|CONCURRENCY)|XLA_FLAGS|GLIBC_TUNABLES"
+    r"|PYTORCH_CUDA_ALLOC_CONF|LD_PRELOAD|PYTHONHOME|VIRTUAL_ENV|" + "|".join(_SEARCH_PATHS),
+    re.ASCII,
+)
+# A login or a service manager sets these, so no one needs to hear that they were left out.
+_AMBIENT = re.compile(
+    r"(LC|XDG|SSH|SUDO|SYSTEMD|AUTOTUNE|DBUS|TMUX|TERM|LANG)\w*|_|(OLD)?PWD|HOME|USER|LOGNAME|SHELL"
+    r"|SHLVL|HOSTNAME|MAIL|LS_COLORS|INVOCATION_ID|JOURNAL_STREAM|NOTIFY_SOCKET|MEMORY_PRESSURE_\w+"
+)
+_SYSTEM_LIBRARY = re.compile(r"((/usr)?/lib(64)?/([\w-]+-linux-\w+/)?)?lib(je|tc)malloc[\w.]*")
+_DESCRIBERS = {
+    "tfserving": describe_tfserving,
+    "triton": describe_triton,
+    "command": describe_command,
+}
+
+
+def draft_study(subject: Subject, host: Host, model_name: str | None) -> Draft:
+    sieve = Sieve(lambda path: os.path.isfile(subject.readable(path)))
+    draft = Draft(subject.label, sieve, {"kind": subject.kind})
+    draft.comments["baseline"] = "What runs today. Kernel knobs are read from the host."
+    _environment(subject, draft)
+    _DESCRIBERS[subject.kind](subject, draft, model_name)
+    draft.other_variables = [name for name in draft.other_variables if name not in draft.env]
+    if subject.container:
+        _container(subject, draft)
+    else:
+        _program(subject, draft)
+        _allocator(draft)
+        _limits(subject, draft, host)
+    _gpus(subject, draft)
+    _binding(subject, draft, host)
+    Document(data=draft.data()).check(StudySpec)
+    return draft
+
+
+def _environment(subject: Subject, draft: Draft) -> None:
+    for name, value in sorted((subject.container or subject).env.items()):
+        if _RELEVANT.fullmatch(name):
+            if name in _SEARCH_PATHS and value:  # trials start in another folder
+                value = ":".join(map(subject.absolute, value.split(":")))
+            if (clean := draft.sieve.value(name, value)) is not None:
+                draft.env[name] = clean
+        elif _AMBIENT.fullmatch(name):
+            continue
+        elif sounds_secret(name, value):
+            draft.sieve.left_out.append(name)
+        elif subject.container or os.environ.get(name) != value:
+            draft.other_variables.append(name)
+
+
+def _program(subject: Subject, draft: Draft) -> None:
+    """Its binary and its account."""
+    if subject.program == EMBEDDED_MODULE:
+        draft.server["embedded"] = True
+    elif subject.kind != "command":
+        binary = find_program(subject.program, subject.cwd, subject.env.get("PATH", ""))
+        running = os.path.realpath(f"/proc/{subject.pid}/exe")
+        if not binary and os.path.basename(running) in KINDS:
+            binary = running
+        draft.server["binary"] = binary
+        if subject.kind == "tfserving" and binary and os.path.realpath(binary) == running:
+            draft.env.pop("PATH", None)  # it starts no other program
+    with suppress(OSError):
+        if not os.path.samefile("/", subject.through_proc("/")):
+            draft.note("It has a root folder of its own.", "Change its paths to this host's.")
+    if uid := int(status_field(subject.pid, "Uid").split()[1]):
+        try:
+            draft.server["user"] = pwd.getpwuid(uid).pw_name
+        except KeyError:
+            draft.note(f"It runs as uid {uid}, which has no account.", "Name one in server.user.")
+
+
+def _container(subject: Subject, draft: Draft) -> None:
+    facts = subject.container
+    assert facts
+    entrypoint, takes_flags = _entry_point(subject)
+    if facts.spec.entrypoint and not entrypoint and subject.kind != "command":
+        draft.note("Its entry point would not pass flags on, so trials start the server directly.")
+    changes: dict[str, object] = {
+        "entrypoint": tuple(draft.sieve.words(entrypoint)),
+        "entrypoint_takes_flags": takes_flags,
+    }
+    container = facts.spec.model_copy(update=changes).plain() | draft.server.pop("container", {})
+    if subject.kind != "command" and not takes_flags and subject.program not in KINDS:
+        draft.server["binary"] = (
+            subject.absolute(subject.program) if "/" in subject.program else None
+        )
+    draft.server |= {"image": facts.digest, "container": container}
+    draft.comments["image"] = f"{facts.image}, as it runs now."
+    if facts.spec.memory:
+        draft.limits["memory_limit"] = _size(facts.spec.memory)
+
+
+def _entry_point(subject: Subject) -> tuple[tuple[str, ...], bool]:
+    """As much of it as lets a trial's command through, and whether that names the program."""
+    assert subject.container
+    spec = subject.container.spec
+    words = spec.entrypoint or ()
+    names = list(map(os.path.basename, words))
+    if subject.kind == "command" or "-c" in words:
+        return (), False
+    if (program := os.path.basename(subject.program)) in names:
+        return words[: names.index(program) + 1], True
+    if not spec.entrypoint_takes_flags:
+        return words, False
+    # A script that adds its own flags will do where ours, which come last, beat them.
+    for word in words if subject.kind == "tfserving" else ():
+        with suppress(OSError), open(subject.through_proc(word), "rb") as file:
+            if re.match(rb"#!.*\$\{?@", file.read(2**16), re.DOTALL):
+                return words, True
+    return (), False
+
+
+def _allocator(draft: Draft) -> None:
+    """A library of the system's becomes the knob. Any other stays in LD_PRELOAD."""
+    libraries = re.split(r"[:\s]+", draft.env.get("LD_PRELOAD", "").strip())
+    for library in libraries:
+        found = _SYSTEM_LIBRARY.fullmatch(library)
+        if found and (name := f"{found[5]}malloc") in installed_allocators():
+            draft.baseline[ALLOCATOR] = name
+            draft.env["LD_PRELOAD"] = ":".join(each for each in libraries if each != library)
+            if not draft.env["LD_PRELOAD"]:
+                del draft.env["LD_PRELOAD"]
+            return
+
+
+def _gpus(subject: Subject, draft: Draft) -> None:
+    """A study would otherwise take the best one."""
+    if (VISIBLE in draft.env and not subject.container) or not (gpus := list_gpus()):
+        return
+    used = [g.uuid for g in gpus if any(each.pid in subject.family for each in g.processes or ())]
+    if given := used or list(subject.container.gpus if subject.container else ["all"]):
+        draft.env.pop(VISIBLE, None)  # a container's numbers are not the host's
+        draft.server["gpus"] = given
+    else:
+        draft.env[VISIBLE] = ""
+
+
+def _limits(subject: Subject, draft: Draft, host: Host) -> None:
+    """Those of its control group that a trial would not meet in ours."""
+    if (limit := memory_limit(host, subject.pid)) and limit != memory_limit(host):
+        draft.limits["memory_limit"] = _size(limit)
+    quota, ours = (min(cpu_quotas(host, pid).values(), default=0) for pid in (subject.pid, "self"))
+    if quota and quota != ours:
+        draft.note(
+            f"It has a quota of {quota:g} CPUs, and trials have none.",
+            "Give them about as many with server_cpus.",
+        )
+
+
+def _binding(subject: Subject, draft: Draft, host: Host) -> None:
+    topology = read_topology(host)
+    allowed = parse_cpus(status_field(subject.pid, "Cpus_allowed_list"))
+    cpus = allowed & topology.cpus or topology.cpus
+    if cpus != topology.cpus:
+        draft.limits["server_cpus"] = format_cpus(cpus)
+    if beyond := allowed - os.sched_getaffinity(0):
+        draft.note(f"It may use CPUs {format_cpus(beyond)}, which autotune may not.")
+    policy = memory_policy_of(subject.pid)
+    nodes = parse_cpus(status_field(subject.pid, "Mems_allowed_list"))
+    if not policy and nodes and nodes < topology.memory_nodes:  # by its cpuset
+        policy = MemoryPolicy("bind", nodes)
+    if not policy:
+        return
+    has = f"Its memory policy is {policy.mode} on nodes {format_cpus(policy.nodes)}"
+    if (problem := topology.no_memory_policy) and not subject.container:
+        draft.note(f"{has}, but {problem.cause}", problem.remedy)
+    elif subject.container and policy.mode != "bind":
+        draft.note(f"{has}, which a trial's container cannot be given.")
+    elif topology.memory_nodes:
+        draft.baseline[MEMORY_POLICY] = policy.mode
+        ours = bind_to(Process(()), draft.baseline, topology, cpus).memory_policy
+        if ours and ours != policy:
+            draft.note(f"{has}, and the baseline's is on {format_cpus(ours.nodes)}.")
+
+
+def _size(count: int) -> str:
+    return f"{count}B" if count % 2**20 else f"{count // 2**20}MiB"

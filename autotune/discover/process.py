@@ -1,0 +1,114 @@
+"""What /proc says about a process that is not ours. Nothing here signals it or connects to it."""
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from pathlib import Path
+
+from autotune.host.listener import sockets_of
+from autotune.host.processes import status_of
+from autotune.host.root import read_or_empty
+from autotune.launch import MemoryPolicy
+from autotune.servers.tfserving_args import EMBEDDED_MODULE
+from autotune.units import parse_cpus
+
+KINDS = {
+    "tensorflow_model_server": "tfserving",
+    EMBEDDED_MODULE: "tfserving",
+    "tritonserver": "triton",
+}
+_INTERPRETER = re.compile(r"python[\d.]*|(ba|da|a|z)?sh")
+_TCP_LISTEN = "0A"
+
+
+def every_pid() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def argv_of(pid: int) -> list[str]:
+    """Empty for a process that has ended, and for the kernel's own."""
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
+            line = os.fsdecode(file.read())
+    except OSError:
+        return []
+    return line.removesuffix("\0").split("\0") if line else []
+
+
+def env_of(pid: int) -> dict[str, str]:
+    """PermissionError for another user's."""
+    lines = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    return dict(line.partition("=")[::2] for line in lines if "=" in line)
+
+
+def program_index(argv: Sequence[str]) -> int:
+    """Of the word that names the program: for an interpreter, its script or module."""
+    if not _INTERPRETER.fullmatch(os.path.basename(argv[0])):
+        return 0
+    return next((n for n, word in enumerate(argv) if n and not word.startswith("-")), 0)
+
+
+def kind_by_name(argv: Sequence[str]) -> str | None:
+    return KINDS.get(os.path.basename(argv[program_index(argv)])) if argv else None
+
+
+def parents() -> dict[int, int]:
+    return {pid: status.parent for pid in every_pid() if (status := status_of(pid))}
+
+
+def family_of(pid: int, parent_of: dict[int, int]) -> list[int]:
+    """It and all below it, elders first."""
+    family = [pid]
+    for member in family:
+        family += (child for child, parent in parent_of.items() if parent == member)
+    return family
+
+
+def status_field(pid: int, name: str) -> str:
+    found = re.search(rf"^{name}:\s*(.*)", read_or_empty(f"/proc/{pid}/status"), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def memory_policy_of(pid: int) -> MemoryPolicy | None:
+    """The first mapping is the program's own, which has the policy of the process."""
+    with suppress(OSError), open(f"/proc/{pid}/numa_maps", "rb", buffering=0) as file:
+        line = os.fsdecode(file.read(200))  # more would walk its page tables
+        if found := re.match(r"\w+ (bind|prefer|interleave)[^:\n]*:([\d,-]+)", line):
+            nodes = parse_cpus(found[2])
+            if found[1] == "prefer":
+                return MemoryPolicy("preferred", nodes)
+            return MemoryPolicy("bind" if found[1] == "bind" else "interleave", nodes)
+    return None
+
+
+def listening(pids: Sequence[int]) -> list[tuple[IPv4Address | IPv6Address, int]]:
+    """Their TCP addresses, in the network of the first."""
+    sockets, found = sockets_of(pids), []
+    for table in ("tcp", "tcp6") if sockets else ():
+        with suppress(OSError), open(f"/proc/{pids[0]}/net/{table}") as lines:
+            for row in map(str.split, lines):
+                if row[3] == _TCP_LISTEN and int(row[9]) in sockets:
+                    host, _, port = row[1].partition(":")
+                    words = (int(host[at : at + 8], 16) for at in range(0, len(host), 8))
+                    packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
+                    found.append((ip_address(packed), int(port, 16)))
+    return found
+
+
+def files_in_use(pids: Sequence[int]) -> set[str]:
+    """The files that they have open for writing, and the paths of their Unix sockets."""
+    sockets, table = sockets_of(pids), read_or_empty(f"/proc/{pids[0]}/net/unix")
+    rows = (line.split(None, 7) for line in table.splitlines()[1:])
+    return {row[7] for row in rows if row[7:] and int(row[6]) in sockets} | set(_written(pids))
+
+
+def _written(pids: Iterable[int]) -> Iterable[str]:
+    for pid in pids:
+        for link in Path(f"/proc/{pid}/fd").glob("*"):
+            with suppress(OSError):
+                if link.lstat().st_mode & stat.S_IWUSR and link.is_file():
+                    yield os.readlink(link)

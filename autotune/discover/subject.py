@@ -1,0 +1,177 @@
+"""The server that `init` reads: found from a pid, a unit or a container, below any wrapper."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.discover.process import (
+    argv_of,
+    env_of,
+    family_of,
+    kind_by_name,
+    listening,
+    parents,
+    program_index,
+)
+from autotune.errors import BadInput, RunFailed
+from autotune.files.container import ENGINES
+from autotune.host.inspection import ContainerFacts, inspect_container
+from autotune.host.processes import status_of
+from autotune.host.root import read_or_empty
+from autotune.servers.command import find_program
+from autotune.servers.server import on_host
+
+SYSTEMCTL_LIMIT_S = 30
+_CONTAINER_GROUP = re.compile(r"(?:docker|libpod)[-/]([0-9a-f]{64})")
+_WRAPPERS = re.compile(r"(ba|da|a|z)?sh|sudo|su|runuser|timeout|tini|dumb-init|docker-init|flock")
+
+
+@dataclass(frozen=True)
+class Subject:
+    label: str  # how the user named it
+    kind: str
+    family: list[int]  # the server, then what it started
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    container: ContainerFacts | None = None
+
+    @property
+    def pid(self) -> int:
+        return self.family[0]
+
+    @property
+    def program(self) -> str:
+        return self.argv[program_index(self.argv)]
+
+    @property
+    def arguments(self) -> list[str]:
+        return self.argv[program_index(self.argv) + 1 :]
+
+    def absolute(self, path: str) -> str:
+        """As the server sees it."""
+        return path if "://" in path else os.path.normpath(os.path.join(self.cwd, path))
+
+    def on_host(self, path: str) -> str | None:
+        """None for what only its image holds."""
+        path = self.absolute(path)
+        if not self.container or "://" in path:
+            return path
+        mounted = any(Path(path).is_relative_to(m.target) for m in self.container.spec.mounts)
+        with suppress(OSError):
+            if mounted or os.path.samefile(path, self.through_proc(path)):
+                return on_host(path, self.container.spec)
+        return None
+
+    def through_proc(self, path: str) -> str:
+        return f"/proc/{self.pid}/root{self.absolute(path)}"
+
+    def readable(self, path: str) -> str:
+        return self.on_host(path) or self.through_proc(path)
+
+    def changed_since_start(self, path: str) -> bool:
+        status, uptime = status_of(self.pid), read_or_empty("/proc/uptime").split()
+        with suppress(OSError):
+            if status and uptime:
+                age = float(uptime[0]) - status.started / os.sysconf("SC_CLK_TCK")
+                return time.time() - os.stat(path).st_mtime < age - 2
+        return False
+
+
+def from_pid(pid: int, label: str = "") -> Subject:
+    if not argv_of(pid):
+        raise BadInput(f"No program runs as pid {pid}.", "`autotune doctor` lists running servers.")
+    label = label or f"pid {pid}"
+    group = _CONTAINER_GROUP.search(read_or_empty(f"/proc/{pid}/cgroup"))
+    if group and group[1] not in read_or_empty("/proc/self/cgroup"):
+        return _below(pid, label, inspect_container(group[1]))
+    return _below(pid, label, None)
+
+
+def from_container(name: str) -> Subject:
+    facts = inspect_container(name)
+    if not argv_of(facts.pid):
+        raise BadInput(
+            f"The container {name} runs as pid {facts.pid}, which cannot be seen from here.",
+            "Run autotune on the container's host, with sudo.",
+        )
+    return _below(facts.pid, f"the container {name}", facts)
+
+
+def from_unit(unit: str) -> Subject:
+    if not (systemctl := shutil.which("systemctl")):
+        raise BadInput("--from-unit needs systemctl, which is not on PATH.", "Use --from-pid.")
+    try:
+        done = subprocess.run(
+            [systemctl, "show", "--property=LoadState,MainPID", "--", unit],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=SYSTEMCTL_LIMIT_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise RunFailed("systemctl did not answer.", "Use --from-pid.") from None
+    if done.returncode:
+        said = done.stderr.strip().partition("\n")[0].rstrip(".") or "it gave no reason"
+        raise BadInput(f"systemctl cannot show {unit}: {said}.", "Use --from-pid.")
+    shown = dict(line.partition("=")[::2] for line in done.stdout.splitlines())
+    if shown.get("LoadState") == "not-found":
+        raise BadInput(f"There is no unit {unit}.", "`systemctl list-units` lists them.")
+    if not (pid := shown.get("MainPID", "")).isdecimal() or not int(pid):
+        raise BadInput(f"The unit {unit} has no running process.", "Start it, or use --from-pid.")
+    return from_pid(int(pid), f"the unit {unit}")
+
+
+def _below(pid: int, label: str, container: ContainerFacts | None) -> Subject:
+    parent_of = parents()
+    try:
+        server, kind = _server_among(pid, parent_of, label)
+        cwd, env, argv = os.readlink(f"/proc/{server}/cwd"), env_of(server), argv_of(server)
+    except PermissionError:
+        raise BadInput(f"Only its user or root can read {label}.", "Run init with sudo.") from None
+    except (FileNotFoundError, ProcessLookupError):
+        argv = []
+    if not argv:
+        raise BadInput(f"The server of {label} has ended.", "Start it again.")
+    if os.path.basename(argv[0]) in (*ENGINES, "conmon", "docker-compose"):
+        raise BadInput(
+            f"The process of {label} is {os.path.basename(argv[0])}, and not the server itself.",
+            "Name the server's container with --from-container.",
+        )
+    return Subject(label, kind, family_of(server, parent_of), argv, env, cwd, container)
+
+
+def _server_among(top: int, parent_of: dict[int, int], label: str) -> tuple[int, str]:
+    family = [pid for pid in family_of(top, parent_of) if argv_of(pid)] or [top]
+    kinds = {pid: kind for pid in family if (kind := kind_by_name(argv_of(pid)))}
+    kinds = kinds or {pid: kind for pid in family if (kind := _kind_by_flags(pid))}
+    # A wrapper's command line may look like that of the server below it.
+    known = [pid for pid in kinds if not kinds.keys() & family_of(pid, parent_of)[1:]]
+    if len(known) > 1:
+        raise BadInput(
+            f"There are {len(known)} servers in {label}: pids {', '.join(map(str, known))}.",
+            "Name one of them with --from-pid.",
+        )
+    if known:
+        return known[0], kinds[known[0]]
+    if listener := next((pid for pid in family if listening([pid])), None):
+        return listener, "command"
+    names = {pid: os.path.basename([*argv_of(pid), ""][0]) for pid in family}
+    return next((pid for pid in family if not _WRAPPERS.fullmatch(names[pid])), top), "command"
+
+
+def _kind_by_flags(pid: int) -> str | None:
+    """For a binary of another name, and for a script that stands under the usual one."""
+    argv = argv_of(pid)
+    if any(word.startswith(("--model_base_path=", "--model_config_file=")) for word in argv):
+        path = env_of(pid).get("PATH", "")
+        if program_index(argv) == 0 or find_program("tensorflow_model_server", "/", path):
+            return "tfserving"
+    renamed = argv and os.path.basename(argv[0]).startswith("triton")
+    return "triton" if renamed and any(word.startswith("--model-") for word in argv) else None
