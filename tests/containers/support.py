@@ -25,7 +25,9 @@ def stub_server(*words, host="127.0.0.1", **keys):
 def trial_launch(host, server, settings=None, topology=None):
     spec = pin_image(Document(data=server).check(ServerSpec))
     topology = topology_for(spec, topology or read_topology(host))
-    return assemble(open_server(spec), settings or {}, topology, topology.cpus, Demand(1, 4, 4), True)
+    return assemble(
+        open_server(spec), settings or {}, topology, topology.cpus, Demand(1, 4, 4), True
+    )
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from autotune.errors import BadInput
 from autotune.host.topology import whole_topology
 from autotune.launch import Symbol
 from tests.deploy.profiles import write_profile
-from tests.host.trees import host_at
+from tests.host.trees import as_root, host_at
 
 CONFIG = """\
 backend: "onnxruntime"
@@ -78,8 +78,10 @@ def test_an_export_links_to_the_versions_and_force_replaces_the_links(exported):
 
 @pytest.mark.parametrize("out", ["../..", "..", "../new", ".", "2/new"])
 def test_nothing_is_written_in_the_users_repository(exported, model, out):
-    with pytest.raises(BadInput):
-        exported(os.path.normpath(model / out), force=True)
+    # Kubernetes gets no models/ folder, so beside the repository it does no harm.
+    for format in ("server", "docker", *["kubernetes"] * (out != "../..")):
+        with pytest.raises(BadInput):
+            exported(os.path.normpath(model / out), format, force=True)
     assert os.listdir(model.parent.parent) == ["models"]
 
 
@@ -133,7 +135,7 @@ def test_run_places_it_again_and_again(model, host_root):
         assert served(place(launch, host, 1)[Symbol.FILES]) == [str(version)]
 
 
-@pytest.mark.parametrize("format", ["server", "systemd", "tuned"])
+@pytest.mark.parametrize("format", ["server", "systemd", "tuned", "docker", "kubernetes"])
 def test_a_bulk_jobs_chunks_are_left_to_the_client(exported, format):
     settings = {"max_batch_size": 4, "chunk_size": 4, "requests_in_flight": 2}
     settings |= {"transparent_hugepage_mode": "never"}
@@ -150,11 +152,22 @@ def test_a_bulk_jobs_chunks_are_left_to_the_client(exported, format):
         ("config.pbtxt", CONFIG + 'model_operations { op_library_filename: "/opt/ops" }'),
     ],
 )
-def test_code_in_a_models_folder_needs_trust(model, name, text):
+def test_code_in_a_model_that_comes_with_the_profile_needs_trust(model, name, text):
     shown = []
-    copy = Path(shutil.copytree(model, "m")).absolute()
+    copy = Path(shutil.copytree(model, "m"))
     require_trust(profile_of(copy), False, shown.append)
     (copy / name).write_text(text)
+    for path in (copy, "/proc/self/cwd/m"):
+        with pytest.raises(BadInput, match="not trusted"):
+            require_trust(profile_of(path), False, shown.append)
+        assert shown[-1].endswith(name)
+
+
+@as_root
+def test_the_code_of_ones_own_model_needs_trust_only_if_another_can_write_it(model):
+    copy = Path(shutil.copytree(model, "m")).absolute()
+    (copy / "2/model.py").write_text("")
+    require_trust(profile_of(copy), False, pytest.fail)
+    (copy / "2/model.py").chmod(0o666)
     with pytest.raises(BadInput, match="not trusted"):
-        require_trust(profile_of(copy), False, shown.append)
-    assert shown[1].endswith(name)
+        require_trust(profile_of(copy), False, print)

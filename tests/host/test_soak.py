@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from autotune.study.stored import read_study
+from autotune.study.sweep import every_start
 from tests.host.trees import MIN_FREE, THP, alive, kernel_files, put, wait_until
 from tests.support import AUTOTUNE, autotune, autotune_json, toy_study
 
@@ -42,7 +43,7 @@ def server_starts():
 
 def stored_runs(name):
     study = read_study(Path("results", name))
-    return (study.runs, study.verdict) if study else ([], None)
+    return (every_start(study.store), study.verdict) if study else ([], None)
 
 
 class Soak:

@@ -114,14 +114,13 @@ def _pod(
         }
     )
     volumes, mounts = _storage(deployment.launch, container, config_name, keys)
-    ports = dict.fromkeys((port, *deployment.server.other_ports().values()))
     described = {"name": name, "image": container.image, "command": command, "args": args} | given(
         {
             "workingDir": container.workdir,
             "env": [
                 {"name": key, "value": literal(fill(value, symbols))} for key, value in env.items()
             ],
-            "ports": [{"containerPort": number} for number in ports],
+            "ports": [{"containerPort": port}],
             "resources": {"requests": resources, "limits": resources},
             "securityContext": _security(container),
             "volumeMounts": mounts,
