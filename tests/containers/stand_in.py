@@ -163,7 +163,8 @@ def run(words):
     output = subprocess.DEVNULL if "detach" in flags else None
     subprocess.run(
         ["/usr/bin/setsid", "--fork", *daemon],
-        env={},
+        # By this, another test's study knows that it is no live server of that test's host.
+        env={"AUTOTUNE_HOST_ROOT": os.environ.get("AUTOTUNE_HOST_ROOT", "/no-host")},
         stdin=writing,
         stdout=output,
         stderr=output,
