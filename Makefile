@@ -5,6 +5,7 @@ INSTALLED := .venv/installed
 
 .PHONY: install demo triton test test-engines lint test-kernels soak release-check
 .PHONY: bench bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
+.PHONY: bench-hosts bench-reading
 
 install: $(INSTALLED)
 
@@ -26,7 +27,7 @@ test: $(INSTALLED) triton
 	$(BIN)/python -m compileall -q autotune
 	$(BIN)/pytest -n 3 --dist worksteal
 
-# Studies on real Triton, ONNX Runtime and CTranslate2, which keep a core busy each.
+# Real Triton, ONNX Runtime and CTranslate2; and PostgreSQL, Chromium and Compose where installed.
 test-engines: $(INSTALLED) triton
 	$(BIN)/pytest -m engines -n 2 --dist worksteal
 
@@ -48,6 +49,7 @@ release-check: $(INSTALLED)
 
 # These need a quiet machine.
 bench: bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
+bench: bench-hosts bench-reading
 
 bench-search: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.search
@@ -63,8 +65,5 @@ bench-model-analyzer: $(INSTALLED)
 	$(BIN)/python -m tests.triton_wheel perf_analyzer
 	$(BIN)/python -m tests.benchmarks.model_analyzer
 
-bench-bulk: $(INSTALLED)
-	$(BIN)/python -m tests.benchmarks.bulk
-
-bench-runtimes: $(INSTALLED)
-	$(BIN)/python -m tests.benchmarks.runtimes
+bench-bulk bench-runtimes bench-hosts bench-reading: bench-%: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks.$*
