@@ -111,14 +111,16 @@ def _to_apply(study: StoredStudy, parts: set[str]) -> list[tuple[str, str]]:
     if "kernel" in parts:
         steps.append(("See what would change in the kernel.", command("apply", "--dry-run")))
         steps.append(("Change it, as root. Add --persist to outlast a reboot.", command("apply")))
-    trust = ["--trust"] * bool(server.command or server.binary or server.env)
+    trust = "If it shows a command or an image that the profile brings, read it and add --trust."
     if server.protocol == NO_PROTOCOL:
-        steps.append(("Run the job as it was measured.", command("run", *trust, "INPUT", "OUTPUT")))
+        steps.append(
+            (f"Run the job as it was measured. {trust}", command("run", "INPUT", "OUTPUT"))
+        )
     elif server.kind in ("onnxruntime", "ctranslate2"):
         words = "Write the module that starts the runtime as it was measured, and import it."
         steps.append((words, command("export", "--format", "server", "-o", "tuned")))
     else:
-        steps.append(("Start the server as it was measured.", command("run", *trust)))
+        steps.append((f"Start the server as it was measured. {trust}", command("run")))
     if "client" in parts and (advice := study.advice):
         words = f"Have the client send chunks of {counted(advice.chunk_size, 'row')}"
         steps.append((f"{words}, {advice.requests_in_flight or 1} at a time.", ""))
