@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from autotune.errors import AutotuneError, BadInput
-from autotune.files.container import ENGINES, ContainerSpec, Mount
+from autotune.files.container import ENGINES, ContainerSpec
+from autotune.files.document import Document
 from autotune.host.engine import ContainerEngine, find_engines
 
 _USUAL_SHM_BYTES = (64 * 2**20, 65_536_000)  # Docker's and Podman's
@@ -126,35 +127,36 @@ def _spec(
     quota = max(0, host.get("CpuQuota") or 0) / (host.get("CpuPeriod") or 100_000)
     shared = host.get("IpcMode") == "host"
     shm_size = None if shared or host.get("ShmSize") in _USUAL_SHM_BYTES else host.get("ShmSize")
-    return ContainerSpec(
-        engine=engine,
-        entrypoint=entrypoint,
-        entrypoint_takes_flags=bool(entrypoint) and (not command or command[0].startswith("-")),
-        workdir=None if config.get("WorkingDir") in ("", "/") else config.get("WorkingDir"),
-        user=config.get("User") or None,
+    values = {
+        "engine": engine,
+        "entrypoint": entrypoint,
+        "entrypoint_takes_flags": bool(entrypoint) and (not command or command[0].startswith("-")),
+        "workdir": None if config.get("WorkingDir") in ("", "/") else config.get("WorkingDir"),
+        "user": config.get("User") or None,
         # A named volume is taken as the folder that holds it.
-        mounts=tuple(
-            Mount(source=each["Source"], target=each["Destination"], read_only=not each["RW"])
+        "mounts": tuple(
+            {"source": each["Source"], "target": each["Destination"], "read_only": not each["RW"]}
             for each in sorted(data.get("Mounts") or (), key=lambda each: each["Destination"])
             if each["Type"] in ("bind", "volume")
         ),
-        tmpfs=tuple(
+        "tmpfs": tuple(
             # The last option is Podman's own, which Docker would refuse.
             f"{path}:{options.removesuffix(',tmpcopyup')}".removesuffix(":")
             for path, options in (host.get("Tmpfs") or {}).items()
         ),
-        shm_size=shm_size or None,
-        ipc="host" if shared else None,
-        ulimits={
+        "shm_size": f"{shm_size}B" if shm_size else None,
+        "ipc": "host" if shared else None,
+        "ulimits": {
             each["Name"].lower().removeprefix("rlimit_"): _ulimit(each["Soft"], each["Hard"])
             for each in host.get("Ulimits") or ()
         },
-        cap_add=tuple(host.get("CapAdd") or ()),
-        cap_drop=tuple(host.get("CapDrop") or ()),
-        security_opt=tuple(host.get("SecurityOpt") or ()),
-        cpus=(host.get("NanoCpus") or 0) / 1e9 or quota or None,
-        memory=host.get("Memory") or None,
-    )
+        "cap_add": tuple(host.get("CapAdd") or ()),
+        "cap_drop": tuple(host.get("CapDrop") or ()),
+        "security_opt": tuple(host.get("SecurityOpt") or ()),
+        "cpus": (host.get("NanoCpus") or 0) / 1e9 or quota or None,
+        "memory": f"{host['Memory']}B" if host.get("Memory") else None,
+    }
+    return Document(data=values).check(ContainerSpec)
 
 
 def _ulimit(*limits: int) -> str:

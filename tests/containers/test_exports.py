@@ -157,7 +157,7 @@ def test_a_pod_has_whole_cpus_its_files_and_no_memory_limit_of_ours(exported, in
 
 def test_kubernetes_expands_none_of_the_users_text(exported, in_image):
     container = pod_of(exported("kubernetes", in_image["command"])[0])[1]
-    words = [*container["args"][3:], container["env"][0]["value"]]
+    words = [*container["args"][3:], *(e["value"] for e in container["env"] if e["name"] == "ODD")]
     expanded = [re.sub(r"\$(\$)|\$\(\w+\)", r"\1", word) for word in words]
     assert expanded == [*ODD, "".join(ODD)]
     assert to_manifest({"y": ["n", "1e3", "0o17"]}) == '"y":\n- "n"\n- "1e3"\n- "0o17"\n'
