@@ -44,7 +44,7 @@ class Draft:
         head = [f"Written by `autotune init` from {self.source}.", *map(str, self.notes)]
         if count := len(self.sieve.left_out):
             head.append(f"Secrets are not copied: {count} left out.")
-        server = "".join(self._entry(*entry, "  ") for entry in self.data()["server"].items())
+        server = "".join(self._entry(k, v, "  ") for k, v in self.data()["server"].items())
         rest = {"baseline": self.baseline, **self.limits}
         return (
             "#\n".join(map(_comment, head))

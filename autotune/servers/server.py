@@ -110,10 +110,6 @@ class Server(Protocol):
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch: ...
 
-    def other_ports(self) -> dict[str, int]:
-        """What the first replica opens for real clients, beside the port that was measured."""
-        return {}
-
     def batches(self, settings: Mapping[str, Value]) -> Batches:
         """For a runtime, `at_once` is also the number of calls that keep one worker busy."""
         return Batches()

@@ -191,9 +191,6 @@ class TfServing(Server):
         others = (each.base_path for each in self._models.others if os.path.isdir(each.base_path))
         return Launch((process,), files, reads=(str(self._base), *others))
 
-    def other_ports(self) -> dict[str, int]:
-        return {"rest": self._args.rest_port} if self._args.rest_port else {}
-
     def batches(self, settings: Mapping[str, Value]) -> Batches:
         if not settings.get("enable_batching"):
             return Batches()

@@ -133,7 +133,7 @@ def open_models(spec: ServerSpec) -> tuple[Models, str | None]:
     models = Models(file, spec.model_name)
     if path:  # the text of a resolved spec has been through this
         models.move(lambda base: on_host(base, spec.container))
-    return models, model or (file and models.local_base())
+    return models, model or (models.local_base() if file else None)
 
 
 def _own_block(entry: Any, name: str, base: Path) -> str:

@@ -63,12 +63,12 @@ def read_flags():
         # The real one would start all the same, with a default in place of the lost flag.
         if not (match := re.fullmatch(f"--{name}{FLAGS.get(name, '(?!)')}", argument, re.DOTALL)):
             fail(f"unknown argument: {argument}")
-        flags[name] = match[1] or "true"
+        flags[name] = "true" if match[1] is None else match[1]
     return flags
 
 
 def read_batching(flags):
-    if "batching_parameters_file" not in flags:
+    if not flags.get("batching_parameters_file"):
         return {}
     if flags.get("enable_batching") not in ("true", "True", "1"):
         fail("batching_parameters_file is set without setting enable_batching to true.")

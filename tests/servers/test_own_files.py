@@ -171,5 +171,4 @@ def test_triton_flags_that_change_what_it_reads_or_serves():
         opened("triton", model="m", args=["--model-config-name=fast"])
     server = opened("triton", model="m", args=["--allow-grpc=false", "--http-port", "9000"])
     assert (server.target.protocol, server.default_port) == ("kserve-http", 9000)
-    assert server.other_ports() == {"metrics": 8002}
     assert "9000" not in " ".join(words(server, TRIAL))

@@ -181,12 +181,6 @@ class Triton(Server):
         reads = tuple(str(model.path) for model in self._models)
         return Launch((process,), files, links | self._program.links(), reads=reads)
 
-    def other_ports(self) -> dict[str, int]:
-        args, loaded = self._args, ENDPOINTS[self.target.protocol]
-        return {
-            name: port for name, port in args.ports.items() if name != loaded and args.allows(name)
-        }
-
     def batches(self, settings: Mapping[str, Value]) -> Batches:
         each = [batches_of(m, self._own(m, settings), self._gpus) for m in self._tuned()]
         rows = max((batches.rows or 0 for batches in each), default=0)
