@@ -22,7 +22,7 @@ from autotune.study.runs import Run, State
 from autotune.study.store import Store
 
 LEVELS = 4
-KEPT_SHARE = 0.07  # of a time budget, which the other phases leave alone
+KEPT_SHARE = 0.08  # of a time budget, which the other phases leave alone
 LEAST_BUDGET_S = 60  # a shorter one has nothing to spare
 MOST_SHARE = 0.25  # of the time that the study has taken, unless its levels are then too short
 MOST_LEVEL_S = 10.0

@@ -112,7 +112,7 @@ def every_kind():
     yield study_of(chunked, **bulk), ["500,000 rows in about", "Have the client send chunks of 2"]
     yield study_of(mixed), ["each mix of instances"]
     yield study_of(server={"kind": "onnxruntime"}, load=TIMING), ["Inferences/s sent", "module"]
-    yield study_of(server=job), ["INPUT OUTPUT", "no load to vary"]
+    yield study_of(server=job, load=TIMING | {"input_data": "lines.txt"}), ["INPUT OUTPUT", "no load to vary"]
     yield several_hosts(), ["<b>two</b>", "evens out"]
 
 

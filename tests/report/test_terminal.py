@@ -103,7 +103,7 @@ def test_fifteen_knobs_fit_80_columns_with_no_setting_split(call):
 
 
 def test_users_text_stays_text(call, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "300")
+    monkeypatch.setenv("COLUMNS", "600")
     for text in (call(trials, "few"), call(compare, ["few:0", "few:best", *map(str, range(8))])):
         assert HOSTILE.replace("\x1b", "\\x1b") in text
         assert "[/red]" in text

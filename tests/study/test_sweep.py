@@ -60,12 +60,12 @@ def test_a_runtime_is_sent_rows_until_it_cannot_keep_up():
     assert "could not keep up" in baseline.run.reason
 
 
-@pytest.mark.parametrize("seconds", [12, 16, 20, 60])
+@pytest.mark.parametrize("seconds", [12, 20, 26, 28, 60])
 def test_the_sweep_stays_within_the_time_budget(seconds):
     bench = Bench(plan_of(TWO, Budget(seconds)))
     _, sweep = swept(bench)
     assert bench.now <= seconds
-    assert bool(sweep) == (seconds >= 20)
+    assert bool(sweep) == (seconds >= 28)  # a shorter one is spent on the confirmation
 
 
 def test_there_is_none_without_a_change_or_spare_starts_or_a_load_to_vary():

@@ -101,7 +101,7 @@ def pairs_section(study: StoredStudy) -> dict[str, Any]:
 
     def score(run: Run) -> str:
         text = format_number(run.score) if run.score else UNSET
-        return text if run.ok else f"{text} (failed)"
+        return text if run.ok else f"{text} (infeasible)"
 
     rows, ties = [], []
     for number, (before, after) in enumerate(pairs, start=1):
