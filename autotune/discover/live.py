@@ -24,10 +24,10 @@ from autotune.host.processes import MARK_VARIABLE, status_of
 from autotune.host.root import Host
 
 LOOK_S = 0.5
-BUSY_CPUS = 0.05
+BUSY_CPUS = 0.03
 # An idle batch thread wakes every millisecond, and a large server has dozens. This much of the
 # time after each waking is taken for polling.
-POLL_S = 30e-6
+POLL_S = 10e-6
 _NAMES = {"tfserving": "TF Serving", "triton": "Triton"}
 _ROOT_VARIABLE = "AUTOTUNE_HOST_ROOT"
 

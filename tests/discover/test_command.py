@@ -40,6 +40,12 @@ def test_a_sound_model_gets_its_knobs_with_no_server_and_nothing_installed(tmp_p
     assert not (tmp_path / "cache").exists()
 
 
+def test_a_bare_config_is_shown_by_its_own_name(tmp_path):
+    (tmp_path / "alone.pbtxt").write_text(BATCHING)
+    lines = autotune("doctor", "--model", "alone.pbtxt").stdout.splitlines()
+    assert ["Model", str(tmp_path / "alone.pbtxt")] in map(str.split, lines)
+
+
 def test_a_model_that_cannot_be_read_still_gives_one_document(fake_gpus):
     found = autotune_json("doctor", "--server", "triton", "--model", "absent", expect=2)
     assert "does not exist" in found["mistakes"][0]["cause"]

@@ -243,6 +243,8 @@ def test_from_a_container(tf, start, tmp_path, monkeypatch):
 def test_no_server_or_several(tf, start):
     with pytest.raises(BadInput, match="No program runs as pid"):
         from_pid(2**22 + 1)
-    both = start("sh", "-c", 'exec 3<&0; ("$@" <&3 & "$@"; wait) | (read _; read _; echo)', "two", *tf)
+    both = start(
+        "sh", "-c", 'exec 3<&0; ("$@" <&3 & "$@"; wait) | (read _; read _; echo)', "two", *tf
+    )
     with pytest.raises(BadInput, match="2 servers"):
         from_pid(both)
