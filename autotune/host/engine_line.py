@@ -31,9 +31,9 @@ def engine_process(launch: Launch, process: Process, options: Sequence[Template]
     )
     command = process.argv
     if container.entrypoint is not None:  # the option takes one word
-        first, *rest = (*container.entrypoint, *command)
-        words.append(("--entrypoint=", *parts_of(first)))
-        command = tuple(rest)
+        whole = (*container.entrypoint, *command)
+        words.append(("--entrypoint=", *parts_of(whole[0])))
+        command = whole[1:]
     return Process((*words, container.image, *command), secrets, directory="/")
 
 

@@ -136,7 +136,7 @@ def test_with_no_client_the_server_has_every_cpu(tmp_path):
 
 def test_a_bulk_jobs_chunks_are_no_lower_bound():
     bulk = Conditions(objective="bulk", rows=9000, load=LoadSpec(concurrency=2, batch_size=5000))
-    assert demand_for(bulk, 1) == Demand(1, 64, 2, chunk_rows=9000)
+    assert demand_for(bulk, 1) == Demand(1, 64, 2, usual_rows=5000, chunk_rows=9000)
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ OFFICIAL_IMAGES = {
 def contained_deployment(
     profile: Profile, host: Host, image: str | None
 ) -> tuple[Deployment, list[str]]:
-    spec, caveats = profile.server, []
+    spec = profile.server
+    caveats: list[str] = []
     if spec and (spec.kind not in KINDS or spec.protocol == NO_PROTOCOL):
         what = "runs and ends" if spec.kind in KINDS else "runs inside your own program"
         raise BadInput(
