@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import optuna
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.storages.journal import BaseJournalBackend, JournalFileBackend, JournalFileOpenLock
 from optuna.study import StudyDirection
 
 from autotune.errors import BadInput, RunFailed, nearest_name
@@ -74,6 +74,21 @@ class _Mender(JournalFileOpenLock):
         pass
 
 
+class _Snapshot(BaseJournalBackend):
+    """For readers. Parameters are left out: a run holds its own, and they are slow to replay."""
+
+    def __init__(self, path: str) -> None:
+        self._logs = [
+            log for log in JournalFileBackend(path).read_logs(0) if "param_name" not in log
+        ]
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self._logs[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        raise PermissionError("a reader writes nothing")
+
+
 def _locked(file: BinaryIO, mode: int) -> bool:
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
@@ -83,8 +98,9 @@ def _locked(file: BinaryIO, mode: int) -> bool:
 
 
 def _storage(folder: Path, mender: _Mender | None) -> JournalStorage:
+    path = str(folder / JOURNAL)
     try:
-        return JournalStorage(JournalFileBackend(str(folder / JOURNAL), mender))
+        return JournalStorage(JournalFileBackend(path, mender) if mender else _Snapshot(path))
     except (ValueError, KeyError, TypeError) as error:
         raise BadInput(
             f"{folder / JOURNAL} is damaged: {error}.",
