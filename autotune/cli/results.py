@@ -1,7 +1,9 @@
 """`studies`, `trials`, `compare` and `report`: the commands that only read what is stored."""
 
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,6 +19,16 @@ if TYPE_CHECKING:
     from autotune.study.stored import StoredStudy
 
 _FIELDS = "a knob, score, throughput, p50, p90, p95, p99, errors, cpu, memory, number or host"
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Reading a large study makes many objects, and little garbage for Python to look for."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def studies(
@@ -37,6 +49,7 @@ def studies(
         show_studies(open_console(), found, damaged)
 
 
+@_without_collecting()
 def trials(
     study: o.StudyName = None,
     all: Annotated[bool, Option("--all", help="Include the runs of the later phases.")] = False,
@@ -83,6 +96,7 @@ def trials(
         show_trials(open_console(), stored, runs, columns)
 
 
+@_without_collecting()
 def compare(
     items: Annotated[
         list[str],
@@ -135,6 +149,7 @@ def _side(item: str, opened: Callable[[str], "StoredStudy"], results: Path) -> "
     return Side(item, settings, study, runs)
 
 
+@_without_collecting()
 def report(
     study: o.StudyName = None,
     json: o.Json = False,

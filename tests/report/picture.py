@@ -30,7 +30,7 @@ def main(study, picture):
         shot = tab.screenshot(full_page=True, clip=clip)
         browser.close()
     image = Image.open(io.BytesIO(shot)).convert("RGB")
-    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+    image.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(
         picture, optimize=True
     )
 

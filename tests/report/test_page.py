@@ -47,6 +47,7 @@ def test_the_page_is_one_file_in_the_right_order_with_no_secret(capsys, monkeypa
     assert not re.search(r'<script|<img|(src|href)="(?!#|data:,")|hunter2|swordfish|\x1b', text)
     assert "postgresql://ann:***@db/x" in text
     assert "autotune export ranker -o tuned.yaml" in text
+    assert text.count('<tr class="unclear">') == 1  # workers, which does nothing here
 
 
 def test_a_file_is_replaced_only_with_force():
@@ -112,7 +113,10 @@ def every_kind():
     yield study_of(chunked, **bulk), ["500,000 rows in about", "Have the client send chunks of 2"]
     yield study_of(mixed), ["each mix of instances"]
     yield study_of(server={"kind": "onnxruntime"}, load=TIMING), ["Inferences/s sent", "module"]
-    yield study_of(server=job, load=TIMING | {"input_data": "lines.txt"}), ["INPUT OUTPUT", "no load to vary"]
+    yield (
+        study_of(server=job, load=TIMING | {"input_data": "lines.txt"}),
+        ["INPUT OUTPUT", "no load to vary"],
+    )
     yield several_hosts(), ["<b>two</b>", "evens out"]
 
 

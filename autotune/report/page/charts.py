@@ -95,6 +95,7 @@ def _plot(axes: Axes, chart: Chart) -> None:
         rule = axes.axvline if chart.latency == "x" else axes.axhline
         rule(chart.limit_ms, color=RED, linestyle="--", linewidth=1.2, label="p99 limit")
     axes.margins(0.07)
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     for index, name in enumerate("xy"):
         values = [point[index] for series in chart.series for point in series.points]
         if name == "x" and chart.levels:
@@ -106,7 +107,6 @@ def _plot(axes: Axes, chart: Chart) -> None:
         else:
             limits = [chart.limit_ms] if chart.limit_ms and chart.latency == name else []
             _scale(axes, name, [*values, *limits], may_be_log=chart.latency == name)
-    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.legend(
         loc="lower left",
         bbox_to_anchor=(-0.02, 1.0),
@@ -124,9 +124,10 @@ def _plot(axes: Axes, chart: Chart) -> None:
 def _scale(axes: Axes, name: str, values: Sequence[float], may_be_log: bool) -> None:
     """From zero, so that a small difference looks small."""
     axis, low, high = axes.xaxis if name == "x" else axes.yaxis, min(values), max(values)
-    if may_be_log and low > 0 and high > 12 * low:
+    if may_be_log and low > 0 and high > 30 * low:
         axes.set(**{f"{name}scale": "log"})
-        _tick(axis, LogLocator(subs=(1,) if high > 300 * low else (1, 3)))
+        _tick(axis, LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
+        axis.set_label_text(f"{axis.get_label_text()} (log scale)")
     else:
         axes.set(**{f"{name}lim": (0, 1.1 * high or 1)})
         _tick(axis, MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))

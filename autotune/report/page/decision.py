@@ -155,7 +155,7 @@ def effects_section(rows: Sequence[KnobEffects]) -> dict[str, Any]:
             "name": row.knob.name,
             "range": str(row.knob.search),
             "default": spell(row.default),
-            "clear": row.clear,
+            "unclear": not row.clear,
             "importance": importance_text(row, rows),
             "best": _effect_words(row.best, row),
             "worst": _effect_words(row.worst, row),
