@@ -1,15 +1,21 @@
 """The one place where a user's file becomes bytes or text."""
 
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from autotune.errors import BadInput
 from autotune.units import format_size
 
+_PIECE = 2**20
+
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)
+            # In pieces, since one read reserves all that it is asked for.
+            pieces = iter(partial(file.read, _PIECE), b"")
+            content = b"".join(islice(pieces, limit // _PIECE + 1))
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     if len(content) > limit:

@@ -141,6 +141,11 @@ class Setup:
         if not self.server.has_client and (self.asked.load.concurrency or self.asked.client_cpus):
             cause = "There is no client, so --concurrency and --client-cpus do nothing."
             problems.append(Problem(cause, "Each worker is kept busy, and `replicas` counts them."))
+        signature = self.traffic.signature if self.traffic else None
+        if self.spec.rows and self.traffic and not (signature and signature.batched):
+            cause = "These requests cannot be cut into chunks, so --rows counts whole requests"
+            each = self.traffic.largest_rows
+            problems.append(Problem(cause + (f", as {each} rows each." if each > 1 else ".")))
         return problems
 
 

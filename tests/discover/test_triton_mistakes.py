@@ -73,6 +73,13 @@ def test_a_plan_on_a_cpu_is_shown_a_config_that_can_mix(check):
     assert check(shown, TWO_GPUS) == ([], [])
     assert parse_config(shown).config.instance_group[1].count == 2
     assert list(parse_config(shown).config.instance_group[0].gpus) == [1]
+    named = f'platform: "tensorrt_plan" default_model_filename: "model.plan"\n{groups}'
+    assert "default_model_filename" in check(named, TWO_GPUS)[0][0].remedy
+
+
+def test_a_number_with_commas_is_not_taken_for_an_unknown_field(check):
+    (mistake,), _ = check('backend: "python" max_batch_size: 500,000')
+    assert "no commas" in mistake.remedy
 
 
 @pytest.mark.parametrize(
@@ -129,6 +136,7 @@ def parameter(key, value):
         (batcher(0, "FP32", [1]), "merges nothing"),
         (parameter("intra_op_threads_count", 2), "Did you mean intra_op_thread_count?"),
         (parameter("inter_op_thread_count", 2), "execution_mode"),
+        (parameter("intra_op_thread_count", "two"), "no count"),
         (parameter("vocabulary", "${path}"), "never filled in"),
     ],
 )
@@ -143,6 +151,7 @@ def test_what_stops_no_study_is_a_warning(check, config, words):
         (["n", 4], batcher(8, "FP32", [-1, 4]), "Write `dims: [4]`"),
         ([1, 4], batcher(8, "FP32", [4]), "no free first dimension"),
         (["n", 4], batcher(8, "FP32", [4]).replace('"X"', '"XX"'), "Did you mean X?"),
+        (["n", 4], batcher(8, "INT64", [4]), "Write `data_type: TYPE_FP32`"),
         (["n", 4], batcher(8, "FP32", [4]), None),
     ],
 )

@@ -61,6 +61,7 @@ def test_plain_bodies_cannot_be_cut_so_only_the_requests_in_flight_are_searched(
     assert plan["objective"]["name"] == "bulk"
     assert plan["baseline"]["requests_in_flight"] == 4
     assert set(plan["space"]) == {"workers", "requests_in_flight"}
+    assert "--rows counts whole requests" in " ".join(plan["warnings"])
 
 
 @pytest.mark.parametrize("kind", ["onnxruntime", "ctranslate2"])

@@ -144,6 +144,8 @@ def _fill(file: ModelFile, block: Item, message: Any, key: Key) -> None:
 
 
 def _unknown(name: str, meant: list[str], key: Key, file: ModelFile) -> tuple[str, str]:
+    if name.isdecimal():
+        return f"A comma cuts {name} off from its number.", "Write numbers with no commas in them."
     names = [part for part in key if isinstance(part, str)]
     cause = f"{names[-1] if names else 'A config'} has no field {name}."
     top = file.config.DESCRIPTOR.fields_by_name

@@ -32,7 +32,7 @@ PARAMETERS = {
 
 MIXED = """\
 Remove this group; or, to mix GPU and CPU instances, serve the ONNX file that the plan was built \
-from as {version}/model.onnx, with these in place of platform and instance_group:
+from as {version}/model.onnx, with these in place of {displaced}:
   backend: "onnxruntime"
   instance_group [
     {{ kind: KIND_GPU count: {on_gpu} gpus: {gpus} }},
@@ -89,7 +89,9 @@ def mistakes(model: ModelFolder, file: ModelFile, gpus: Sequence[Gpu] | None) ->
 
 def _mixed(model: ModelFolder, groups: Sequence[Any]) -> str:
     on_gpu = next((group for group in groups if kind_of(group) == "KIND_GPU"), None)
+    named = model.file and model.file.config.default_model_filename
     return MIXED.format(
+        displaced=f"platform{', default_model_filename' if named else ''} and instance_group",
         version=max(model.versions, default=1),
         on_gpu=max(1, on_gpu.count) if on_gpu else 1,
         gpus=list(on_gpu.gpus) if on_gpu and on_gpu.gpus else [0],
@@ -127,6 +129,9 @@ def warnings(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
         if value.startswith(("${", "{{")) and re.fullmatch(TEMPLATE, value):
             cause = f"The parameter {name} is {value}, a template that was never filled in."
             yield file.remark(("parameters", name), cause, "Put the value in its place.")
+        elif name in known and "thread_count" in name.lower() and not value.strip().isdecimal():
+            cause = f'The parameter {name} is "{value}", which is no count.'
+            yield file.remark(("parameters", name), cause, 'Write it in digits, like "2".')
     values = {name: each.string_value for name, each in parameters.items()}
     name = "inter_op_thread_count"
     in_parallel = model.backend != "onnxruntime" or values.get("execution_mode") == "1"

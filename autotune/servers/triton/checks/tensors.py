@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.errors import BadInput, nearest_name
 from autotune.servers.onnx_model import read_signature
-from autotune.servers.triton.config import Key, ModelFile, Remark
+from autotune.servers.triton.config import Key, ModelFile, Remark, enum_name
 from autotune.servers.triton.folder import ModelFolder
 
 # These read from the model's file what the config leaves out.
@@ -59,6 +59,13 @@ def warnings(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
             cause = f"{path.name} has no {key[0]} {tensor.name}."
             yield file.remark((*key, "name"), cause, nearest_name(tensor.name, shapes))
             continue
+        kinds = (
+            f"TYPE_{s.dtype.replace('BYTES', 'STRING')}" for s in specs if s.name == tensor.name
+        )
+        kind = next((each for each in kinds if each.removeprefix("TYPE_").isupper()), None)
+        if kind and tensor.data_type and enum_name(tensor, "data_type") != kind:
+            cause = f"{tensor.name} has `{file.spelt(*key, 'data_type')}`, unlike in {path.name}."
+            yield file.remark((*key, "data_type"), cause, f"Write `data_type: {kind}`.")
         shape = shapes.get(tensor.name)
         plain = not tensor.HasField("reshape") and not getattr(tensor, "allow_ragged_batch", False)
         if not (shape and plain and tensor.dims and file.config.max_batch_size > 0):
