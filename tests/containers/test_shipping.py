@@ -24,7 +24,7 @@ def profile_of(server):
     return load_profile(str(write_profile(Path("p.yaml"), {"replicas": 1}, server=server)))
 
 
-@pytest.mark.parametrize("how", ["run", "start.sh"])
+@pytest.mark.parametrize("how", [pytest.param("run", marks=pytest.mark.engines), "start.sh"])
 def test_the_container_starts_and_ends_with_what_started_it(engine, host, how):
     profile = profile_of(stub_server("0", *WORDS, env={"API_KEY": "$x y"}))
     export(profile, "server", Path("out"), host, False)

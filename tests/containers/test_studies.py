@@ -26,7 +26,10 @@ def measured(*words):
 
 def test_a_command_is_measured_and_shipped_by_its_digest(engine, tmp_path):
     server = stub_server("0", "{workers}", container={"shm_size": "1g"})
-    measured("--config", toy_study(tmp_path, server=server))
+    path = toy_study(tmp_path, server=server, name="one")
+    for _ in range(2):  # the second finds the first one's image and container unchanged
+        measured("--config", path)
+    assert len(engine.runs()) == 1
     assert '"words": ["1"]' in next(Path("results").glob("*/logs/0.log")).read_text()
     autotune("export", "--format", "docker", "-o", "out")
     (service,) = yaml.safe_load(Path("out/compose.yaml").read_text())["services"].values()

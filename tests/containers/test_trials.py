@@ -60,6 +60,19 @@ def test_a_trial_keeps_the_containers_settings_and_measures_its_processes(
     assert not engine.containers() and not alive(seen["pid"])
 
 
+@pytest.mark.engines
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_each_replica_has_a_container_and_one_that_dies_ends_all(engine, host):
+    with trial(host, trial_launch(host, stub_server(), {"replicas": 2}), LOG) as server:
+        first, second = seen_in(LOG), seen_in(Path("server.replica-1.log"))
+        assert server.addresses == [f"127.0.0.1:{seen['port']}" for seen in (first, second)]
+        assert not set(first["cpus"]) & set(second["cpus"])
+        psutil.Process(second["pid"]).terminate()
+        assert wait_until(server.death) == "exited with code 143 in replica 1"
+    assert not engine.containers() and not alive(first["pid"])
+
+
+@pytest.mark.engines
 def test_memory_is_told_apart(engine, host):
     with trial(host, trial_launch(host, stub_server("60")), LOG, 30 * 2**20) as server:
         assert "went over the memory limit" in wait_until(server.death)
