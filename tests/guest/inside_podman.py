@@ -45,7 +45,6 @@ def left():
 def set_up():
     ODD_FOLDER.mkdir(parents=True)
     os.chdir(WORK)
-    Path("/proc/sys/vm/overcommit_memory").write_text("1")  # reading a model reserves 2 GiB
     Path("/etc/containers/storage.conf").write_text(
         '[storage]\ndriver = "vfs"\ngraphroot = "/run/images"\nrunroot = "/run/containers"\n'
     )
