@@ -210,6 +210,21 @@ def test_an_ensembles_members_are_tuned_in_its_place(tmp_path):
     assert re.findall(r"(?m)^\+\+\+ (.*)", changes["config.diff"]) == ["b/echo/config.pbtxt"]
 
 
+def test_a_bulk_job_lowers_an_ensembles_limit_with_its_members(tmp_path):
+    server = opened(ensemble(tmp_path, limit=8))
+    knobs = server.knobs(4, Demand(1, 64, 2, chunk_rows=1000))
+    assert [knob.name for knob in knobs if "max_batch_size" in knob.name] == ["max_batch_size"]
+    settings = normalise({"negate.dynamic_batching": True}, knobs)
+    assert server.batches(settings).rows == 16
+    settings["max_batch_size"] = 2
+    assert server.batches(settings).rows == 2
+    files = server.launch(settings, SHARE).files
+    assert [text_format.Parse(text, ModelConfig()).max_batch_size for text in files.values()] == [
+        2
+    ] * 3
+    assert "more than 2 rows" in " ".join(server.caveats(settings))
+
+
 def test_one_version_is_linked_and_the_models_that_it_calls(tmp_path):
     for name in ("negate", "idle"):
         model(tmp_path / name, BATCHED)

@@ -145,6 +145,16 @@ def _batching_knobs(model: Model, demand: Demand) -> list[Knob]:
     ]
 
 
+def ensemble_limit(model: Model, demand: Demand) -> list[Knob]:
+    """A bulk job needs a low limit, and no member's may be below its ensemble's."""
+    limit = model.config.max_batch_size
+    if not (model.backend == "ensemble" and limit and demand.chunk_rows):
+        return []
+    search = IntRange(min(demand.rows, limit), min(limit, demand.chunk_rows), log=True)
+    knob = _knob(BATCH_LIMIT, search, limit, "Most rows in a batch, for it and all its members")
+    return [replace(knob, accepts=IntRange(1, limit))]
+
+
 def prefixed(knob: Knob, prefix: str) -> Knob:
     return replace(
         knob,

@@ -33,6 +33,7 @@ class Model:
     entries: tuple[str, ...]  # what a trial sees of its folder, beside the config
     onnx: Path | None = None
     tuned: bool = True
+    called: bool = False  # by another model's code, and not as a step of the one that is asked
 
     @property
     def is_complete(self) -> bool:
@@ -98,7 +99,9 @@ def models_of(folder: ModelFolder, version: int) -> list[Model]:
             called = open_model(path)
             for each in (called, *called.members()):
                 if each.name not in models:
-                    models[each.name] = replace(_model(each, each.versions), tuned=False)
+                    models[each.name] = replace(
+                        _model(each, each.versions), tuned=False, called=True
+                    )
                     waiting.append(models[each.name])
     return list(models.values())
 

@@ -34,6 +34,7 @@ from autotune.servers.triton.instances import names_devices, policy_flags
 from autotune.servers.triton.knobs import (
     HOST_POLICY,
     KNOB_NAMES,
+    ensemble_limit,
     model_guesses,
     model_knobs,
     parser_for,
@@ -136,7 +137,7 @@ class Triton(Server):
         return self._asked.path.name if self._demo else fingerprint(self._models)
 
     def knobs(self, cpus: int, demand: Demand, visible_cpus: int = 0) -> list[Knob]:
-        return [
+        return ensemble_limit(self._asked, demand) + [
             prefixed(knob, self._prefix(model))
             for model in self._tuned()
             for knob in self._knobs_of(model, cpus, demand)
@@ -198,7 +199,8 @@ class Triton(Server):
     def caveats(self, settings: Mapping[str, Value]) -> list[str]:
         return [
             caveat
-            for model in self._tuned()
+            for model in self._models
+            if model.tuned or model is self._asked
             for caveat in notes.caveats(model, self._own(model, settings), model is self._asked)
         ]
 
@@ -218,7 +220,11 @@ class Triton(Server):
     def _own(self, model: Model, settings: Mapping[str, Value]) -> Settings:
         owner = self._prefix(model).removesuffix(".")
         split = ((*name.rpartition(".")[::2], value) for name, value in settings.items())
-        return {own: value for whose, own, value in split if whose == owner and model.tuned}
+        own = {name: value for whose, name, value in split if whose == owner and model.tuned}
+        whole = self._asked.config.max_batch_size
+        if not (self._asked.tuned or model.called) and settings.get(BATCH_LIMIT, whole) != whole:
+            own[BATCH_LIMIT] = settings[BATCH_LIMIT]
+        return own
 
     def _knobs_of(self, model: Model, cpus: int, demand: Demand) -> list[Knob]:
         rows, limit = (
@@ -239,7 +245,10 @@ class Triton(Server):
             ]
             rows = max([1, *calling])
         demand = replace(demand, rows=rows, usual_rows=demand.usual_rows or demand.rows)
-        inert = self._args.inert_knobs(model)
+        inert = {
+            *self._args.inert_knobs(model),
+            *(k.name for k in ensemble_limit(self._asked, demand)),
+        }
         knobs = [k for k in model_knobs(model, cpus, self._gpus, demand) if k.name not in inert]
         # Each member would bind its instances to the same cores as the others.
         return [knob for knob in knobs if model is self._asked or knob.name != HOST_POLICY]
