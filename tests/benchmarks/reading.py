@@ -25,7 +25,8 @@ LATER_STARTS = 80
 PEER = """
 import sys, optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend(sys.argv[1]))).trials
+storage = JournalStorage(JournalFileBackend(sys.argv[1]))
+optuna.load_study(study_name="large", storage=storage).trials
 """
 # Each command, and whether the target binds it.
 COMMANDS = {
