@@ -1,5 +1,6 @@
 """A profile as the launch that real clients get. `run` and every export start from it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from autotune.errors import BadInput, DoesNotFit, Infeasible
@@ -27,6 +28,7 @@ class Deployment:
     launch: Launch
     settings: Settings = field(default_factory=dict)
     share: Share | None = None  # the first replica's
+    measured_model: str | None = None  # its fingerprint
 
     @property
     def process(self) -> Process:
@@ -56,7 +58,18 @@ class Deployment:
 
     def caveats(self) -> list[str]:
         """What the user must add, or keep, to get what was measured."""
-        return self.host_caveats() + client_caveats(self.settings)
+        return self._model_caveats() + self.host_caveats() + client_caveats(self.settings)
+
+    def _model_caveats(self) -> list[str]:
+        server = self.server
+        with suppress(BadInput, OSError):  # an export may be made where the model is not
+            own = self.measured_model and server.spec.model and not server.is_demo
+            if own and server.fingerprint() != self.measured_model:
+                return [
+                    "The model or its config has changed since it was measured, and the profile's "
+                    "values replace any that were edited. Check it with `autotune verify`."
+                ]
+        return []
 
     def host_caveats(self) -> list[str]:
         caveats = []
@@ -94,7 +107,8 @@ def deployment_of(profile: Profile, topology: Topology, here: bool) -> Deploymen
             f"The profile's settings cannot start: {cause}.", "Change them, or study again."
         ) from None
     processes = tuple(unbound_if_whole(one, profile, topology) for one in launch.processes)
-    return Deployment(server, replace(launch, processes=processes), settings, share)
+    measured = profile.evidence.model_fingerprint if profile.evidence else None
+    return Deployment(server, replace(launch, processes=processes), settings, share, measured)
 
 
 def _with_uuids(spec: ServerSpec, here: bool) -> ServerSpec:

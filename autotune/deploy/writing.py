@@ -1,7 +1,7 @@
 """An export's files and links: all are written or none, and none into the user's models."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -24,6 +24,7 @@ def write_all(
                 f"{target} would lie in {min(inside)}, which holds your models.",
                 "Export to a folder outside it. autotune never writes there, even with --force.",
             )
+    _refuse_other_models(folder, [*files, *links])
     try:
         with ExitStack() as way_back:
             drafts = {}
@@ -52,6 +53,17 @@ def write_all(
             f"Cannot write in {folder}: {error.strerror}.",
             "Check the path, its permissions and the free space.",
         ) from None
+
+
+def _refuse_other_models(folder: Path, names: Sequence[str]) -> None:
+    """A server loads every model in its repository, also one that an earlier export left."""
+    ours = {folder.joinpath(*parts[:2]) for name in names if (parts := Path(name).parts)[2:]}
+    found = (path for parent in {path.parent for path in ours} for path in parent.glob("*/"))
+    if others := {path for path in found if os.path.isdir(path)} - ours:
+        raise BadInput(
+            f"{min(others)} is no part of this export, and would be served beside it.",
+            "Remove it, or choose another folder.",
+        )
 
 
 def _target(folder: Path, name: str, is_link: bool, force: bool) -> Path:

@@ -48,6 +48,7 @@ class Evidence(Record):
     gain: Gain | None = None
     pairs: Whole | None = None
     notes: tuple[Text, ...] = ()
+    model_fingerprint: Text | None = None
 
 
 class Profile(Conditions):

@@ -167,6 +167,7 @@ class StoredStudy:
             gain=gain and Gain(**{name: round(value, 2) for name, value in gain}),
             pairs=confirmed and confirmed.pairs,
             notes=tuple(self.notes() if confirmed else ()),
+            model_fingerprint=plan.fingerprints.get("model"),
         )
         conditions = {name: getattr(plan.spec, name) for name in Conditions.model_fields}
         conditions["baseline"] = plan.space.baseline

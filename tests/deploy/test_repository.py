@@ -76,6 +76,27 @@ def test_an_export_links_to_the_versions_and_force_replaces_the_links(exported):
         assert served("out") == ["2"]
 
 
+def test_another_models_export_is_not_left_to_be_served(exported):
+    Path("out/models/older/1").mkdir(parents=True)
+    with pytest.raises(BadInput, match="older is no part"):
+        exported(force=True)
+    assert os.listdir("out") == ["models"]
+
+
+def test_a_model_that_has_changed_since_its_study_is_named(model, host_root):
+    copy, host = Path(shutil.copytree(model, "m")).absolute(), host_at(host_root)
+    measured = deployment_of(profile_of(copy), whole_topology(host), False).server.fingerprint()
+    profile = profile_of(copy, evidence={"model_fingerprint": measured})
+
+    def warned():
+        notes = export(profile, "server", Path("out"), host, True).notes
+        return any("has changed since" in note for note in notes)
+
+    assert not warned()
+    (copy / "config.pbtxt").write_text(CONFIG + "instance_group { count: 3 }")
+    assert warned()
+
+
 @pytest.mark.parametrize("out", ["../..", "..", "../new", ".", "2/new"])
 def test_nothing_is_written_in_the_users_repository(exported, model, out):
     # Kubernetes gets no models/ folder, so beside the repository it does no harm.
