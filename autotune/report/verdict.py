@@ -95,7 +95,8 @@ def headline(study: StoredStudy, with_gain: bool = True) -> tuple[str, str]:
         return f"No verdict yet, after {starts}.", "bold yellow"
     gain = f": {gain_text(verdict.gain)}" if verdict.gain and with_gain else ""
     if verdict.kind == "gain":
-        return f"Confirmed gain in {study.plan.objective.name}{gain}", "bold green"
+        name = study.plan.objective.name
+        return f"Confirmed gain in {'throughput' if name == 'bulk' else name}{gain}", "bold green"
     if verdict.kind == "meets_limits":
         return "Meets the limits, which the baseline does not.", "bold green"
     if verdict.kind == "infeasible":
@@ -135,7 +136,8 @@ def verdict_facts(study: StoredStudy) -> list[tuple[str, str]]:
     evidence = counted(starts, "start")
     if verdict.pairs:
         evidence = f"{counted(verdict.pairs, 'fresh pair')}, {starts} starts in all"
-    if smallest := verdict.smallest_detectable_percent:
+    unmeasured = verdict.kind == "meets_limits" and not verdict.gain
+    if (smallest := verdict.smallest_detectable_percent) and not unmeasured:
         evidence += f"; smallest visible gain {smallest:.1f}%"
     return [*rows, ("Evidence", evidence), *conditions_of(plan)]
 

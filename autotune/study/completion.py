@@ -1,11 +1,14 @@
 """A command that runs to completion: its lines are dealt out over replicas, timed to the end."""
 
+import hashlib
 import time
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
+
+import numpy as np
 
 from autotune.errors import BadInput, Infeasible
 from autotune.files.text import read_bytes
@@ -14,10 +17,12 @@ from autotune.host.owner import Owner
 from autotune.host.running import Running
 from autotune.launch import Launch
 from autotune.measurement import Latency, Measurement
+from autotune.study.answers import Seen
 from autotune.units import format_duration
 
 MOST_INPUT_BYTES = 256 << 20
 POLL_S = 0.02
+STRETCHES = 256
 
 
 class Unfinished(Infeasible):
@@ -81,6 +86,17 @@ def run_to_completion(
         warnings=(*warnings, *filter(None, [server.gpu_caveat])),
     )
     return measurement, output
+
+
+def answers_of(output: Sequence[bytes], input_lines: int) -> Seen:
+    """Every line counts. They go in stretches, so that one which varies leaves the rest checked."""
+    size, seen = -(-input_lines // STRETCHES), {}
+    for first in range(0, input_lines, size):
+        end = first + size if first + size < input_lines else None
+        digest = hashlib.sha256(b"".join(line + b"\n" for line in output[first:end])).hexdigest()
+        name = f"at line {first + 1}" if size == 1 else f"in the {size} lines from line {first + 1}"
+        seen[first] = [{name: np.array(digest)}]
+    return seen
 
 
 def _wait(server: Running, began: float, timeout_s: float) -> list[Spent]:

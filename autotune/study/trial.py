@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from autotune.errors import BadInput, Infeasible, RunFailed, Voided
 from autotune.host.owner import Owner
 from autotune.host.running import Running
@@ -17,8 +15,8 @@ from autotune.load.traffic import NotReady, Refused, Traffic, fetch_signature, p
 from autotune.measurement import Measurement, ServerUsage
 from autotune.servers.assemble import assemble
 from autotune.study.answers import DEFAULT_TOLERANCE, Answers, Seen
-from autotune.study.client import CHECKED_ROWS, Client, answers_in
-from autotune.study.completion import Unfinished, run_to_completion
+from autotune.study.client import Client, answers_in
+from autotune.study.completion import Unfinished, answers_of, run_to_completion
 from autotune.study.limits import GPU_MEMORY, checks_of, describe
 from autotune.study.loading import Loading
 from autotune.study.metrics import disturbance_warnings
@@ -111,14 +109,8 @@ class Trials:
         if metrics.disturbance:
             warnings = (*metrics.warnings, *disturbance_warnings(metrics.disturbance))
             metrics = replace(metrics, warnings=warnings)
-        checked = range(0, len(lines), -(-len(lines) // CHECKED_ROWS))
-        seen = {
-            n: [{f"line {n + 1}": np.array(line, object) for line in output[n : n + 1]}]
-            for n in checked
-        }
-        return self._judge(
-            run, Reading(metrics, checks_of(spec, metrics, lambda _: 0)), lambda: seen
-        )
+        reading = Reading(metrics, checks_of(spec, metrics, lambda _: 0))
+        return self._judge(run, reading, lambda: answers_of(output, len(lines)))
 
     def _wait_until_ready(self, server: Running, run: Run) -> Loading:
         """Ready means that it answered a real request; some servers say so long before."""

@@ -19,7 +19,8 @@ from autotune.host.owner import owning
 from autotune.launch import Launch
 from autotune.servers.catalog import open_server
 from autotune.servers.server import Demand, Share
-from autotune.study.completion import read_lines, run_to_completion
+from autotune.study.answers import Answers
+from autotune.study.completion import answers_of, read_lines, run_to_completion
 from autotune.study.stored import open_study
 from tests.deploy.profiles import write_profile
 from tests.host.trees import alive, as_root, host_at, make_machine, wait_until
@@ -83,6 +84,16 @@ def test_the_output_is_in_the_inputs_order(complete, name):
     measured, output = complete(*COMMANDS[name])
     assert output == SHOUTED and measured.warnings == ()
     assert measured.inferences_per_s == pytest.approx(len(LINES) / measured.seconds)
+
+
+@pytest.mark.parametrize("count", [1, 3, 2000])
+def test_any_wrong_missing_or_extra_line_is_caught(tmp_path, count):
+    right, answers = [b"%d" % n for n in range(count)], Answers(tmp_path / "a.npz", 0.001)
+    assert answers.check("baseline", answers_of(right, count)) is None
+    assert answers.check("trial", answers_of(right, count)) is None
+    changed = [[*right[:n], b"bad", *right[n + 1 :]] for n in (0, count // 3 + 1, count - 1)]
+    for output in (*changed, right[:-1], [*right, b""]):
+        assert "line" in answers.check("trial", answers_of(output, count))
 
 
 def test_a_replica_with_no_line_is_not_started(complete):

@@ -128,6 +128,15 @@ class CTranslate2(Runtime):
             "DECODING": {"max_batch_size": rows} | {n: values[n] for n in (BEAM_SIZE, MAX_LENGTH)},
         }
 
+    def caveats(self, settings: Mapping[str, Value]) -> list[str]:
+        changed = [
+            f"{name}={settings[name]}"
+            for name, knob in _KNOBS.items()
+            if knob.changes_answers and settings.get(name, knob.default) != knob.default
+        ]
+        differ = f"With {', '.join(changed)}, translations may differ from the runtime's default."
+        return [differ] * bool(changed) + super().caveats(settings)
+
     def _own_threads(self, cpus: int) -> int:
         inherited = (os.environ | self.spec.env).get("OMP_NUM_THREADS", "")
         return (inherited.isdecimal() and int(inherited)) or min(_OWN_THREADS, cpus)
