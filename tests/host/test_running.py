@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from autotune.errors import BadInput, Voided
@@ -193,15 +194,16 @@ def test_our_own_client_and_the_server_are_not_others(run):
     with subprocess.Popen(["taskset", "-c", str(min(CPU)), sys.executable, "-c", SPIN]) as client:
         try:
             with run(python(SPIN, cpus=CPU)) as server:
-                before = server.counters()
+                before, spun = server.counters(), psutil.Process(client.pid).cpu_times().user
                 wait_until(lambda: server.counters()["server_cpu_s"] > before["server_cpu_s"] + 0.2)
+                wait_until(lambda: psutil.Process(client.pid).cpu_times().user > spun + 0.2)
                 increase = {name: n - before[name] for name, n in server.counters().items()}
                 usage, disturbance = server.usage(increase, 100)
         finally:
             client.kill()
     assert usage.cpu_s > 0.2
     assert usage.context_switches > 0
-    # They share one CPU evenly, whatever else runs on it.
+    # Each has had 0.2 s of that one CPU, whatever else runs on it.
     assert disturbance.other_processes * 100 < max(0, increase["busy_s"] - 0.3) + 0.01
 
 
