@@ -42,8 +42,8 @@ class Draft:
 
     def text(self) -> str:
         head = [f"Written by `autotune init` from {self.source}.", *map(str, self.notes)]
-        if count := len(self.sieve.left_out):
-            head.append(f"Secrets are not copied: {count} left out.")
+        if self.sieve.left_out:
+            head.append(f"Secrets are not copied. Left out: {', '.join(self.sieve.left_out)}.")
         server = "".join(self._entry(k, v, "  ") for k, v in self.data()["server"].items())
         rest = {"baseline": self.baseline, **self.limits}
         return (

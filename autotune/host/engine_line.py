@@ -10,7 +10,7 @@ from autotune.units import format_cpus
 
 CDI_GPU = "nvidia.com/gpu"
 # Any user can read a command line, so these reach the engine through its own environment.
-_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 def engine_process(launch: Launch, process: Process, options: Sequence[Template]) -> Process:
@@ -18,7 +18,7 @@ def engine_process(launch: Launch, process: Process, options: Sequence[Template]
     container = launch.container
     assert container
     env = own_environment(process)
-    secrets = {name: value for name, value in env.items() if _SECRET.search(name)}
+    secrets = {name: value for name, value in env.items() if SECRET_NAME.search(name)}
     words: list[Template] = [container.engine, "run", ("--name=", Symbol.NAME), "--pull=never"]
     words += [*options, *_settings(container), *_placement(container, process)]
     if launch.files or launch.links:

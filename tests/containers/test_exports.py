@@ -224,3 +224,17 @@ def test_the_kubernetes_files_pass_its_schema(exported, servers, in_image):
     manifest["spec"]["template"]["spec"]["containers"][0]["argv"] = []
     with pytest.raises(ValidationError):
         validate(manifest, "1.30", strict=True)
+
+
+@pytest.mark.parametrize("format", ["docker", "kubernetes"])
+def test_a_hosts_search_paths_stay_behind_and_its_addresses_and_secrets_are_named(
+    exported, servers, format
+):
+    env = {"PATH": "/venv/bin", "LD_LIBRARY_PATH": "/venv/lib", "S3_SECRET": "x"}
+    own = {"env": env, "args": ["--grpc-address=127.0.0.1", "--allow-metrics=false"]}
+    files, notes = exported(format, servers["triton"] | own, {"max_batch_size": 2})
+    assert "/venv" not in "".join(files.values())
+    assert "the host's PATH, LD_LIBRARY_PATH" in notes
+    assert "on port 8001, at 127.0.0.1 only; http on 8000." in notes
+    assert "The value of S3_SECRET is in this file" in notes
+    assert ("no Service can reach it" in notes) == (format == "kubernetes")

@@ -107,6 +107,9 @@ def test_no_secret_is_copied(tf, start):
         (f"hf_{'a' * 30} serve", "serve"),
         ("--db=postgres://me:a@b/c@db/x", "--db=postgres://db/x"),
         ("--from=https://h/m?X-Amz-Signature=abc&v=2", "--from=https://h/m?v=2"),
+        ("--api-keys abc def --dbpass abc --access-tokens abc -v", "-v"),
+        ("--db u:abc@tcp(localhost:3306)/db -v", "-v"),
+        ("--max-token 16384 --pad-token <pad> --input-key text --bypass all", None),
         ("auth:app --max-tokens 9000 --tokenizer bert --ssl-key /key.pem", None),
     ],
 )

@@ -27,7 +27,9 @@ assert os.environ.get("IN_TEST_GUEST") == "1", "this changes the machine's Podma
 WORK, LOG, SLOW_S = Path("/run/work"), Path("/out/server.log"), 300
 ODD_FOLDER = WORK / 'a, "b"'
 # The image has only a shell, and borrows this machine's Python.
-BORROWED = [f"{path}:{path}:ro" for path in dict.fromkeys(["/usr", sys.base_prefix, str(REPO)])]
+BORROWED = [
+    f"{path}:{path}:ro" for path in dict.fromkeys(["/usr", sys.base_prefix, sys.prefix, str(REPO)])
+]
 CONTAINER = {"engine": "podman", "mounts": BORROWED}
 # The guest has no modules for a firewall.
 BRIDGE = {"type": "bridge", "isGateway": True}

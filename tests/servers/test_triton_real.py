@@ -174,12 +174,12 @@ def test_an_ensemble_loads_with_its_members_tuned(tmp_path, started):
     folder, x = ensemble(tmp_path / "repository"), np.ones((4, 2), np.float32)
     before = everything_in(folder.parent)
     guess = Triton(ServerSpec(kind="triton", model=str(folder), embedded=True)).first_guesses(
-        1, Demand(1, 2, 2)
+        1, Demand(1, 8, 8)
     )[0]
     with started(folder, guess) as (_, running):
         np.testing.assert_array_equal(ask(running.address, "chain", x), -x)
         config = get_json(running.address, "/v2/models/negate/config", 5)
-    assert config["max_batch_size"] == guess["negate.max_batch_size"] == 4
+    assert config["max_batch_size"] == guess["negate.max_batch_size"] == 8
     assert everything_in(folder.parent) == before  # no __pycache__ beside the Python member
 
 

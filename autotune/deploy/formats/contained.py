@@ -9,6 +9,7 @@ from autotune.deploy.formats.common import deployment_with_caveats
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
 from autotune.files.study_file import NO_PROTOCOL, ServerSpec
+from autotune.host.engine_line import SECRET_NAME
 from autotune.host.root import Host
 from autotune.servers.image import KINDS
 
@@ -17,6 +18,8 @@ OFFICIAL_IMAGES = {
     "tfserving": "tensorflow/serving:2.19.1",
     "triton": "nvcr.io/nvidia/tritonserver:24.10-py3",
 }
+# The host's would take the place of the image's, and the server would not be found.
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 
 def contained_deployment(
@@ -35,6 +38,11 @@ def contained_deployment(
     deployment, usual = deployment_with_caveats(profile.model_copy(update={"server": spec}), host)
     if deployment.process.preload:
         caveats.append(f"The image must hold {', '.join(deployment.process.preload)}.")
+    if secrets := list(filter(SECRET_NAME.search, deployment.process.env)):
+        caveats.append(
+            f"The value of {', '.join(secrets)} is in this file: "
+            "move it to a secret before you share or commit it."
+        )
     if spec and spec.image and spec.image.startswith("sha256:"):
         caveats.append(
             "The image has only an id, which no other host can pull: "
@@ -57,6 +65,9 @@ def _moved(spec: ServerSpec, image: str | None) -> tuple[ServerSpec, list[str]]:
     if not spec.image:
         changes |= {"binary": None, "embedded": False, "user": None}
         changes["container"] = spec.container.model_copy(update={"entrypoint": ()})
+        changes["env"] = {k: value for k, value in spec.env.items() if k not in _SEARCH_PATHS}
+        if paths := [name for name in _SEARCH_PATHS if name in spec.env]:
+            caveats.append(f"Not carried: the host's {', '.join(paths)}. The image has its own.")
         if spec.user:
             caveats.append(f"Not carried: the user {spec.user}, who is an account of the host.")
         if spec.command or spec.args:

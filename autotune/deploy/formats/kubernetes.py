@@ -26,6 +26,7 @@ PATCH = "deployment-patch.yaml"
 CONFIG_MAP = "configmap.yaml"
 MOST_CONFIG_BYTES = 2**20
 _FILES_VOLUME = "autotune-files"
+_LOOPBACK = re.compile(r"-address[= ](127\.|localhost|\[?::1)")
 _NUMERIC_USER = re.compile(r"(\d+)(?::(\d+))?")
 
 
@@ -197,6 +198,8 @@ def _the_nodes(profile: Profile, deployment: Deployment) -> Iterator[str]:
 
 
 def _left_out(deployment: Deployment) -> Iterator[str]:
+    if _LOOPBACK.search(" ".join(deployment.server.spec.args)):
+        yield "server.args binds it to loopback, where no Service can reach it: take that out."
     container, count = deployment.launch.container, len(deployment.launch.processes)
     assert container
     if count > 1:

@@ -147,6 +147,14 @@ class Args:
         step = share.replica * PORT_STEP
         return [*flags, *(f"--{name}-port={self.ports[name] + step}" for name in others)]
 
+    def reach(self, loaded: str) -> str:
+        """Who can connect to the endpoint that was measured, and which others open beside it."""
+        others = [name for name in PORTS if name != loaded and self.allows(name)]
+        beside = "".join(f"; {name} on {self.ports[name]}" for name in others)
+        address = self.last(f"{loaded}-address")
+        everywhere = address in ("", "0.0.0.0", "::")
+        return ("open on every interface" if everywhere else f"at {address} only") + beside
+
     def problems(self) -> list[Problem]:
         switches = (self.last(name).lower() for name in ("grpc-use-ssl", "grpc-use-ssl-mutual"))
         if any(value in ("true", "on", "1") for value in switches):

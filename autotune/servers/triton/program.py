@@ -21,7 +21,6 @@ ONNX_BACKEND = Path(__file__).parents[2] / "engines" / "triton" / "onnx_backend.
 GET_THE_SERVER = (
     "Name NVIDIA's tritonserver image with --image, or the binary with --server-binary."
 )
-_EVERYWHERE = "open on every interface"
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Embedded(Program):
 def find_program(spec: ServerSpec, models: Sequence[Model], is_demo: bool, here: bool) -> Program:
     if spec.image:
         inside = spec.binary or PROGRAM
-        return Program(Engine(PROGRAM, False, f"{inside} in {spec.image}", _EVERYWHERE), inside)
+        return Program(Engine(PROGRAM, False, f"{inside} in {spec.image}"), inside)
     found = shutil.which(spec.binary or PROGRAM)
     if here and (spec.embedded or (is_demo and not found and not spec.binary)):
         if reason := why_not_here():
@@ -103,7 +102,7 @@ def find_program(spec: ServerSpec, models: Sequence[Model], is_demo: bool, here:
         can = not any(map(_beyond_the_wheel, models))
         raise BadInput(f"{PROGRAM} is not on PATH.", GET_THE_SERVER + embedded * can)
     path = os.path.abspath(found) if found else spec.binary or PROGRAM
-    return Program(Engine(PROGRAM, False, path, _EVERYWHERE), path)
+    return Program(Engine(PROGRAM, False, path), path)
 
 
 def _beyond_the_wheel(model: Model) -> str | None:

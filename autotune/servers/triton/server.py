@@ -106,6 +106,8 @@ class Triton(Server):
             for name, problem in self._args.inert_knobs(model).items()
         }
         protocol = spec.protocol or ("kserve-grpc" if self._args.allows("grpc") else "kserve-http")
+        if not self.engine.embedded:
+            self.engine = replace(self.engine, reach=self._args.reach(ENDPOINTS[protocol]))
         self.target = Target(protocol, asked_for.name, version)
         self.default_port = self._args.ports[ENDPOINTS[protocol]]
         resolved = {
