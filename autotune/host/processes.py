@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+_YOUNG_S = 1.0
 MARK_VARIABLE = "AUTOTUNE_TRIAL"
 TERM_WAIT_S = 1.0
 KILL_WAIT_S = 30.0  # freeing many gigabytes takes a while, and cannot be hurried
@@ -81,6 +82,7 @@ class Family:
         self._leaders, self._started = set(self._members), started
         self._mark = f"{MARK_VARIABLE}={mark}".encode()
         self._seen: dict[int, Status] = {}
+        self._young: dict[int, float] = {}  # a pid -> until when it is read again
 
     def add(self, pid: int, started: int) -> None:
         """Another replica, with the same mark."""
@@ -88,19 +90,23 @@ class Family:
         self._members[pid], self._started = started, min(started, self._started)
 
     def members(self) -> list[int]:
-        """The living ones. Any other process is read only once, so that asking often is cheap."""
-        seen, members = {}, set()
+        """The living ones. Others are read only while new, so that asking often is cheap."""
+        seen, members, young, now = {}, set(), {}, time.monotonic()
         for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
-            if pid in self._seen and pid not in self._members:
+            if pid in self._seen and pid not in self._members and pid not in self._young:
                 seen[pid] = self._seen[pid]
             elif status := status_of(pid):
                 seen[pid] = status
+                # Between its fork and its exec, a process does not have the mark yet.
+                until = self._young.get(pid, now + _YOUNG_S)
+                if status.started >= self._started and now < until and pid not in self._members:
+                    young[pid] = until
                 if self._members.get(pid) == status.started or self._is_marked(pid, status):
                     members.add(pid)
         # A session's number is free for a stranger once the last of its processes has gone.
         sessions = self._leaders & {seen[pid].session for pid in members}
         members |= {pid for pid, status in seen.items() if status.session in sessions}
-        self._seen = seen
+        self._seen, self._young = seen, young
         self._members = {pid: seen[pid].started for pid in descendants(members, seen)}
         return [pid for pid in self._members if not seen[pid].ended]
 

@@ -1,6 +1,7 @@
 """What every kind of server tells the tuner about itself."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -154,7 +155,7 @@ def refuse_keys(spec: ServerSpec, *keys: str) -> None:
 def refuse_remote(spec: ServerSpec) -> None:
     if spec.model and "://" in spec.model:
         raise BadInput(
-            f"The model {spec.model} is not on this host.",
+            f"The model {re.sub(r'(?<=://).*@', '', spec.model)} is not on this host.",
             "Make a local copy, and give it with --model.",
         )
 

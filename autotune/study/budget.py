@@ -7,7 +7,7 @@ from statistics import fmean
 from autotune.study.runs import Run
 
 SLACK = 1.1  # starts vary in length, and a budget is a promise
-LONGER = "Start a new study with a longer --time-budget."
+LONGER = "Start a new study with a longer --time-budget, or more --trials."
 
 
 @dataclass(frozen=True)

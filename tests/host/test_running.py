@@ -15,6 +15,7 @@ import pytest
 from autotune.errors import BadInput, Voided
 from autotune.host.allocator import installed_allocators, with_allocator
 from autotune.host.owner import owning
+from autotune.host.processes import MARK_VARIABLE, Family, started_at
 from autotune.launch import Launch, MemoryPolicy, Process, Symbol
 from tests.host.trees import alive, host_at, put, wait_until
 
@@ -219,3 +220,16 @@ def test_throttled_and_stolen_time_are_recorded(run, host_root):
         disturbance = server.usage(increase, 10)[1]
     assert disturbance.throttled == pytest.approx(0.25, abs=0.05)
     assert disturbance.steal == pytest.approx(0.1)
+
+
+def test_a_process_that_gets_the_mark_only_when_it_execs_is_found():
+    family = Family(None, started_at(os.getpid()), "late")
+    script = f"read -r _; exec env {MARK_VARIABLE}=late sleep 60"
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE) as process:
+        try:
+            assert family.members() == []
+            process.stdin.close()
+            wait_until(lambda: psutil.Process(process.pid).name() == "sleep")
+            assert wait_until(family.members, 5) == [process.pid]
+        finally:
+            process.kill()

@@ -210,7 +210,7 @@ def _left_out(deployment: Deployment) -> Iterator[str]:
             "twice the measured peak, since a new version loads beside the old one."
         )
     if container.cpus and container.cpus != _whole_cpus(deployment):
-        yield f"The quota of {container.cpus:g} CPUs became {_whole_cpus(deployment)} whole ones."
+        yield f"The quota of {container.cpus:g} CPUs is rounded to {_whole_cpus(deployment)}."
     if container.mounts or deployment.launch.links:
         yield "Its hostPath volumes are the measured host's paths: put your own volumes there."
     yield from not_carried(

@@ -17,7 +17,7 @@ from autotune.knobs import Value
 from autotune.launch import Launch, Process, Symbol
 from autotune.servers import demos
 from autotune.servers.runtimes.module import render
-from autotune.servers.server import Cause, Engine, Server, Share, refuse_keys
+from autotune.servers.server import Cause, Engine, Server, Share, refuse_keys, refuse_remote
 
 MOST_THREADS = 4096
 _NOT_FOR_RUNTIMES = ("command", "path", "protocol", "binary", "embedded", "signature")
@@ -32,8 +32,7 @@ class Runtime(Server):
 
     def __init__(self, spec: ServerSpec, here: bool, demo_file: str = "") -> None:
         refuse_keys(spec, *_NOT_FOR_RUNTIMES, "model_version")
-        if spec.model and "://" in spec.model:
-            raise BadInput(f"The model {spec.model} is not on this host.", "Give a local copy.")
+        refuse_remote(spec)
         self._demo = demos.find_demo(spec.kind, spec.model)
         self.is_demo = self._demo is not None
         if self._demo:
