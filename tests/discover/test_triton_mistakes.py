@@ -133,6 +133,7 @@ def parameter(key, value):
         (BATCHING + "instance_group { count: 0 }", "does not turn the group off"),
         (BATCHING + 'instance_group { host_policy: "near" }', "--host-policy=near"),
         ("\ufeff" + BATCHING, "byte order mark"),
+        (BATCHING.replace("\n", "\r") + "# one each\rinstance_group { }", "carriage return"),
         (batcher(0, "FP32", [1]), "merges nothing"),
         (parameter("intra_op_threads_count", 2), "Did you mean intra_op_thread_count?"),
         (parameter("inter_op_thread_count", 2), "execution_mode"),

@@ -1,6 +1,7 @@
 """A model's name, backend and files."""
 
 import os
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -82,6 +83,9 @@ def warnings(file: ModelFile) -> Iterator[Remark]:
     if file.path.is_file() and read_bytes(file.path, LARGEST).startswith(BOM_UTF8):
         cause = "It starts with a byte order mark. A study drops that, but Triton refuses it."
         yield file.remark_at(0, cause, 'Save it as "UTF-8", not as "UTF-8 with BOM".')
+    if comment := re.search(r"(?:^|(?<=\r))[ \t]*#[^\r\n]*\r[^\r\n]", file.text):
+        cause = "A line ends in a lone carriage return, so its comment swallows the lines after it."
+        yield file.remark_at(comment.start(), cause, "Save it with LF or CRLF line ends.")
 
 
 def _backend(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
