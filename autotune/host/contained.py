@@ -19,7 +19,7 @@ from autotune.host.engine import ContainerEngine, find_engines
 from autotune.host.engine_line import engine_process, mount_option
 from autotune.host.journal import EndProcess, RemoveContainer, RemoveFolder, Step
 from autotune.host.listener import free_ports, listeners, sockets_of, tcp_listeners
-from autotune.host.processes import MARK_VARIABLE, Family, status_of
+from autotune.host.processes import MARK_VARIABLE, Family, remove_regions, shared_regions, status_of
 from autotune.host.root import Host, read_or_empty
 from autotune.host.running import Running, replica_log, temp_folder
 from autotune.host.spawn import write_files
@@ -76,8 +76,10 @@ class Contained(Running):
     def stop(self) -> None:
         self._stopping.set()
         self._watcher.join()
+        regions = shared_regions(self._members())  # with `ipc: host`, they outlive the container
         for removal in self._removals:  # the journal tries again, and reports a failure
             removal.undo(Path("/"))
+        remove_regions(regions)
         for child in self._children:
             child.close()
 

@@ -61,7 +61,7 @@ def thread_cpus(pid: int) -> list[set[int]]:
     return masks
 
 
-def _shared_regions(pids: Iterable[int]) -> set[bytes]:
+def shared_regions(pids: Iterable[int]) -> set[bytes]:
     regions = set()
     for pid in pids:
         with suppress(OSError):
@@ -136,23 +136,23 @@ class Family:
 
     def kill(self) -> list[int]:
         # Stopped first, so that none makes a region between our looking and its death.
-        regions = _shared_regions(self.send(signal.SIGSTOP))
+        regions = shared_regions(self.send(signal.SIGSTOP))
         members = self.send(signal.SIGKILL)
-        _remove(regions)
+        remove_regions(regions)
         return members
 
     def end(self) -> list[int]:
         """Returns those that even SIGKILL did not end."""
-        started, regions = time.monotonic(), _shared_regions(self.members())
+        started, regions = time.monotonic(), shared_regions(self.members())
         left = self.send(signal.SIGTERM)
         while left and (waited := time.monotonic() - started) < KILL_WAIT_S:
             time.sleep(min(0.02, 0.002 + waited / 10))
             left = self.members() if waited < TERM_WAIT_S else self.kill()
-        _remove(regions)
+        remove_regions(regions)
         return left
 
 
-def _remove(regions: Iterable[bytes]) -> None:
+def remove_regions(regions: Iterable[bytes]) -> None:
     for region in regions:
         with suppress(OSError):
             os.unlink(region)
