@@ -4,6 +4,7 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def succeeds(url, body=None):
     try:
-        return DIRECT.open(url, body, timeout=60).status == 200
+        return DIRECT.open(url, body, timeout=30).status == 200
     except urllib.error.URLError:
         return False
 
@@ -40,24 +41,40 @@ def loads(tmp_path):
     argv += ["--http-address=127.0.0.1", f"--http-port={port}"]
     argv += ["--allow-grpc=false", "--allow-metrics=false", "--load-model=member"]
     url = f"http://127.0.0.1:{port}/v2"
+    environment["CUDA_VISIBLE_DEVICES"] = ""
 
-    def load(config):
-        put(models / "m", config)
-        if loaded := succeeds(f"{url}/repository/models/m/load", b""):
-            assert succeeds(f"{url}/repository/models/m/unload", b"")
-        return loaded
-
-    with (tmp_path / "log").open("wb") as log:
-        environment["CUDA_VISIBLE_DEVICES"] = ""
-        server = subprocess.Popen(argv, env=environment, stdout=log, stderr=log)
-    try:
+    def start():
+        (tmp_path / "log").unlink(missing_ok=True)  # the last one's stubs may still write to it
+        with (tmp_path / "log").open("wb") as log:
+            server = subprocess.Popen(argv, env=environment, stdout=log, stderr=log)
+        started.callback(server.wait)
+        started.callback(server.kill)  # the server alone, so that its stubs clean up after it
         while not succeeds(url):
             assert server.poll() is None
             time.sleep(0.1)
+
+    def crashed():
+        return b"Signal (11) received" in (tmp_path / "log").read_bytes()
+
+    def load(config):
+        put(models / "m", config)
+        try:
+            loaded = succeeds(f"{url}/repository/models/m/load", b"")
+        except OSError:
+            if not crashed():
+                raise
+        # A warm-up batch above the limit can crash Triton, which then hangs instead of refusing.
+        if crashed():
+            started.close()
+            start()
+            return False
+        if loaded:
+            assert succeeds(f"{url}/repository/models/m/unload", b"")
+        return loaded
+
+    with ExitStack() as started:
+        start()
         yield load
-    finally:
-        server.kill()  # the server alone, so that its stubs clean up their shared memory
-        server.wait()
 
 
 def test_triton_agrees(loads):
