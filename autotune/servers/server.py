@@ -72,6 +72,15 @@ class Cause:
     fatal: bool = False  # no settings can mend it, so the study stops
 
 
+# The loader's words are the same for any server: a row for each one's table of causes.
+WRONG_BUILD = (
+    r"(error while loading shared libraries: .*|version `.*' not found.*)",
+    "",
+    "Use a build of the server that suits this host.",
+    True,
+)
+
+
 class Server(Protocol):
     """Describes a server, and starts nothing. Each kind inherits from it, for the defaults."""
 
@@ -158,6 +167,11 @@ def refuse_remote(spec: ServerSpec) -> None:
             f"The model {re.sub(r'(?<=://).*@', '', spec.model)} is not on this host.",
             "Make a local copy, and give it with --model.",
         )
+
+
+def refuse_two_engines(spec: ServerSpec) -> None:
+    if spec.embedded and spec.binary:
+        raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
 
 
 def refuse_inert(server: Server, settings: Mapping[str, Value]) -> None:

@@ -26,6 +26,7 @@ from autotune.servers.server import (
     refuse_inert,
     refuse_keys,
     refuse_remote,
+    refuse_two_engines,
 )
 from autotune.servers.tfserving_args import EMBEDDED_MODULE, PLATFORM, Args, inert_knobs
 from autotune.servers.tfserving_files import (
@@ -263,8 +264,7 @@ def _check(spec: ServerSpec) -> None:
             "Leave server.protocol out, or describe the server with `kind: command`.",
         )
     refuse_remote(spec)
-    if spec.embedded and spec.binary:
-        raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
+    refuse_two_engines(spec)
 
 
 def _engine(spec: ServerSpec, is_demo: bool, here: bool) -> tuple[tuple[str, ...], Engine]:

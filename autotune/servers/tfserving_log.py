@@ -2,7 +2,7 @@
 
 import re
 
-from autotune.servers.server import Cause
+from autotune.servers.server import WRONG_BUILD, Cause
 
 _BROKEN_MODEL = "Check that TF Serving can load this model; export it again if it is damaged."
 _LOAD_ERROR = r"Loading servable: \{.*?\} failed: "
@@ -41,12 +41,7 @@ _CAUSES = (
     (r"Failed to start server\. Error: (?:[A-Z_]+: )?(.*)", "", "", False),
     (r"(Check failed: .*)", "", "", False),
     (r"(std::bad_alloc|OOM when allocating .*)", "out of memory: ", "", False),
-    (
-        r"(error while loading shared libraries: .*|version `.*' not found.*)",
-        "",
-        "Use a build of the server that suits this host.",
-        True,
-    ),
+    WRONG_BUILD,
 )
 
 

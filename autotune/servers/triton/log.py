@@ -2,19 +2,14 @@
 
 import re
 
-from autotune.servers.server import Cause
+from autotune.servers.server import WRONG_BUILD, Cause
 
 _CHECK = "`autotune doctor --server triton --model` checks a config."
 _LOAD_ERROR = r"failed to load '[^']*' version \d+: (?:[A-Z][\w ]*?: )?"
 
 # The first pattern that matches wins: pattern, words before its group, remedy, fatal.
 _CAUSES = (
-    (
-        r"(error while loading shared libraries: .*|version `.*' not found.*)",
-        "",
-        "Use a build of the server that suits this host.",
-        True,
-    ),
+    WRONG_BUILD,
     (
         r"unrecognized option '(--[\w-]+)",
         "the server does not know the flag ",

@@ -22,6 +22,7 @@ from autotune.servers.server import (
     refuse_inert,
     refuse_keys,
     refuse_remote,
+    refuse_two_engines,
 )
 from autotune.servers.triton import notes
 from autotune.servers.triton.args import PORT_STEP, Args
@@ -270,5 +271,4 @@ def _check(spec: ServerSpec) -> None:
             "Choose one of those, or leave server.protocol out.",
         )
     refuse_remote(spec)
-    if spec.embedded and spec.binary:
-        raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
+    refuse_two_engines(spec)
