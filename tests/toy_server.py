@@ -54,7 +54,8 @@ held = b"x" * (args.workers * args.megabytes_per_worker << 20)
 delay = args.reply_ms / 1000 * (1 + abs(math.log2(args.workers / 4)))
 delay /= float(os.environ.get("TOY_SPEED", 1))
 slots = threading.Semaphore(args.slots)
-offset = random.random() if args.random == "start" else 0
+# A whole number is compared exactly, so no two starts can agree by chance.
+offset = time.time_ns() if args.random == "start" else 0
 served = iter(range(1, 10**9))
 
 
