@@ -52,7 +52,7 @@ def export(
     from autotune.deploy.profiles import load_profile
     from autotune.host.root import open_host
     from autotune.report.terminal import printable, say
-    from autotune.study.stored import open_study
+    from autotune.study.finding import open_study
 
     notes = []
     if source and is_profile(source, results_dir):

@@ -37,7 +37,7 @@ def studies(
     """List the stored studies, latest first."""
     from autotune.cli.output import open_console, print_json
     from autotune.report.studies import show_studies, studies_json
-    from autotune.study.stored import list_studies
+    from autotune.study.finding import list_studies
 
     damaged: dict[str, str] = {}
     found = list_studies(
@@ -80,7 +80,7 @@ def trials(
     from autotune.cli.output import open_console, print_json
     from autotune.report.selection import Query, fields_of, find_field, select, split_words
     from autotune.report.trials import show_trials, trials_json, write_csv
-    from autotune.study.stored import open_study
+    from autotune.study.finding import open_study
 
     if csv and json:
         raise BadInput("Both --csv and --json were given.", "Choose one.")
@@ -115,7 +115,7 @@ def compare(
     """Show trials, studies and profiles side by side, differences only."""
     from autotune.cli.output import open_console, print_json
     from autotune.report.compare import comparison_json, show_comparison
-    from autotune.study.stored import open_study
+    from autotune.study.finding import open_study
 
     if len(items) < 2:
         raise BadInput("There is only one thing to compare.", "Try `compare baseline best`.")
@@ -166,7 +166,7 @@ def report(
     from autotune.report.terminal import say
     from autotune.report.verdict import headline, show_verdict, sweep_json, verdict_json
     from autotune.study.effects import knob_effects
-    from autotune.study.stored import open_study
+    from autotune.study.finding import open_study
 
     stored, console = open_study(results_dir, study, storage), open_console(stderr=json)
     sign = stored.plan.objective.sign

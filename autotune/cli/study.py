@@ -108,7 +108,7 @@ def study(
         remedy = point_to_init(open_host(host_root, state_dir))
         raise BadInput("No server is named.", remedy or "Try `autotune study --server tfserving`.")
     if not (config or server):
-        from autotune.study.stored import open_study
+        from autotune.study.finding import open_study
 
         document = Document(data=open_study(results_dir, name, storage).asked_again())
     override(document, flags)

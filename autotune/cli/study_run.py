@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
     from autotune.files.document import Document
     from autotune.host.root import Host
-    from autotune.study.database import Database
     from autotune.study.plan import Plan
     from autotune.study.setup import Setup
+    from autotune.study.shared.database import Database
 
 
 class Sharing(NamedTuple):
@@ -27,7 +27,7 @@ class Sharing(NamedTuple):
 def sharing_of(
     storage: str | None, name: str | None, timeout: str | None, wait: str | None
 ) -> Sharing | None:
-    from autotune.study.shared import STORAGE_WAIT_S, WORKER_TIMEOUT_S, open_database
+    from autotune.study.shared.store import STORAGE_WAIT_S, WORKER_TIMEOUT_S, open_database
     from autotune.units import parse_duration
 
     def seconds(flag: str, text: str | None, default: float) -> float:
@@ -70,10 +70,10 @@ def run_study(
     from autotune.report.progress import watching
     from autotune.report.verdict import show_next_step, show_verdict, verdict_json
     from autotune.study.conduct import conduct, resumable
-    from autotune.study.joining import for_this_host, refuse_unlike, take_part
     from autotune.study.journal import folder_of, unused_name
     from autotune.study.plan import refuse_mismatch
     from autotune.study.setup import set_up
+    from autotune.study.shared.joining import for_this_host, refuse_unlike, take_part
 
     console = open_console(stderr=json)
     database = sharing.database if sharing else None
@@ -119,7 +119,7 @@ def run_study(
 def _say_stopped(console: "Console", folder: Path | None, shared: bool) -> None:
     from autotune.report.terminal import say
     from autotune.report.verdict import show_next_step
-    from autotune.study.stored import read_study
+    from autotune.study.finding import read_study
 
     say(console, "\nStopped. The host is as it was, and finished runs are kept.")
     if shared:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 from autotune.errors import Problem
 from autotune.host.owner import Owner, owning
 from autotune.study import journal
+from autotune.study.finding import read_study
 from autotune.study.lab import Lab
 from autotune.study.method import tune, verify
 from autotune.study.plan import Plan, refuse_mismatch
 from autotune.study.search import NEVER_SERVED
 from autotune.study.setup import Setup
 from autotune.study.store import Store
-from autotune.study.stored import PROFILE, Ending, StoredStudy, read_study
+from autotune.study.stored import PROFILE, Ending, StoredStudy
 from autotune.study.sweep import before_sweep, sweep
 from autotune.study.trial import ANSWERS, Trials
 from autotune.study.verdict import verdict_of
@@ -24,7 +25,7 @@ from autotune.study.versions import keep_versions
 from autotune.study.watcher import Watcher
 
 if TYPE_CHECKING:
-    from autotune.study.database import Database
+    from autotune.study.shared.database import Database
 
 
 def resumable(folder: Path, database: "Database | None" = None) -> StoredStudy | None:

@@ -9,8 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from autotune.study.finding import open_study
 from autotune.study.runs import TRIAL_ROLES
-from autotune.study.stored import open_study
 from tests import postgres
 from tests.support import toy_study
 

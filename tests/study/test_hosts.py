@@ -15,16 +15,16 @@ from autotune.host.processes import started_at
 from autotune.host.root import open_host
 from autotune.knobs import IntRange
 from autotune.measurement import Measurement
-from autotune.study import shared
 from autotune.study.budget import Budget
 from autotune.study.confirm import RISK, Confirmation
-from autotune.study.joining import refuse_unlike
 from autotune.study.lab import Begun, Lab
 from autotune.study.runs import TRIAL_ROLES, Outcome, key_of, noise_of
 from autotune.study.setup import set_up
+from autotune.study.shared import store as shared
+from autotune.study.shared.joining import refuse_unlike
+from autotune.study.shared.worker import Worker
+from autotune.study.shared.worker_store import Member, Superseded, WorkerStore
 from autotune.study.verdict import verdict_of
-from autotune.study.worker import Worker
-from autotune.study.worker_store import Member, Superseded, WorkerStore
 from tests.landscapes import Landscape, knob, space_of
 from tests.simulation import reading
 from tests.support import toy_study
@@ -317,4 +317,4 @@ def test_the_flags_of_a_shared_study_are_checked_before_anything_connects(monkey
     monkeypatch.setattr(shared, "find_spec", lambda name: None)
     with pytest.raises(BadInput, match="needs psycopg") as caught:
         shared.open_database(url)
-    assert "pip install '.[postgresql]'" in caught.value.remedy
+    assert "pip install 'psycopg[binary]'" in caught.value.remedy

@@ -11,9 +11,9 @@ import optuna
 import pytest
 
 from autotune.errors import BadInput, RunFailed
-from autotune.study import database
-from autotune.study.shared import open_database
-from autotune.study.stored import list_studies, open_study
+from autotune.study.finding import list_studies, open_study
+from autotune.study.shared import database
+from autotune.study.shared.store import open_database
 from tests import postgres
 from tests.postgres import PASSWORD, until
 from tests.support import make_host_root, toy_study

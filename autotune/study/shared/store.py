@@ -15,7 +15,7 @@ from autotune.study.runs import Run, levelled
 from autotune.study.store import Store
 
 if TYPE_CHECKING:
-    from autotune.study.database import Database
+    from autotune.study.shared.database import Database
 
 WORKER_TIMEOUT_S = 60.0
 STORAGE_WAIT_S = 300.0
@@ -63,9 +63,9 @@ def open_database(url: str, wait_s: float = STORAGE_WAIT_S) -> "Database":
     if not find_spec("psycopg"):
         raise BadInput(
             "--storage needs psycopg, which is not installed.",
-            f"In autotune's checkout, run: {sys.executable} -m pip install '.[postgresql]'",
+            f"Install it: {sys.executable} -m pip install 'psycopg[binary]'",
         )
-    from autotune.study.database import Database
+    from autotune.study.shared.database import Database
 
     return Database(url, wait_s)
 

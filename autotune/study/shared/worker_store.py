@@ -15,11 +15,11 @@ from autotune.errors import AutotuneError, BadInput, RunFailed
 from autotune.host.processes import status_of
 from autotune.study.runs import Run, levelled
 from autotune.study.search import NEVER_SERVED
-from autotune.study.shared import LEASE, LEFT, Claim, SharedStore, leases, silenced
+from autotune.study.shared.store import LEASE, LEFT, Claim, SharedStore, leases, silenced
 from autotune.study.store import Store
 
 if TYPE_CHECKING:
-    from autotune.study.database import Database
+    from autotune.study.shared.database import Database
 
 T = TypeVar("T")
 

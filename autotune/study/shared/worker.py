@@ -16,8 +16,8 @@ from autotune.study.lab import Begun, Lab
 from autotune.study.method import CHOICES, Pick, tune
 from autotune.study.sampler import Sampler
 from autotune.study.search import begin_shared_trial, require_service
-from autotune.study.shared import Claim
-from autotune.study.worker_store import Superseded, WorkerStore
+from autotune.study.shared.store import Claim
+from autotune.study.shared.worker_store import Superseded, WorkerStore
 
 MOST_POLL_S = 2.0
 

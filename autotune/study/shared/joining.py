@@ -17,17 +17,17 @@ from autotune.study import journal
 from autotune.study.conduct import keep_ending, lab_for, write_profile
 from autotune.study.plan import Plan, refuse_mismatch
 from autotune.study.setup import Setup, set_up
+from autotune.study.shared.worker import Worker
+from autotune.study.shared.worker_store import Member, WorkerStore
 from autotune.study.store import Store
 from autotune.study.stored import Ending, StoredStudy
 from autotune.study.trial import ANSWERS
 from autotune.study.versions import keep_versions
 from autotune.study.watcher import Watcher
-from autotune.study.worker import Worker
-from autotune.study.worker_store import Member, WorkerStore
 from autotune.units import parse_cpus
 
 if TYPE_CHECKING:
-    from autotune.study.database import Database
+    from autotune.study.shared.database import Database
 
 
 def take_part(

@@ -1,0 +1,1 @@
+"""One study that several hosts share, through a database."""
