@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from autotune.deploy import persist
 from autotune.deploy.profiles import BOOT_PROFILE, load_profile
@@ -46,6 +47,19 @@ class Outcome:
     def changed(self) -> bool:
         return self.boot_changed or any(knob.differs for knob in self.knobs)
 
+    @property
+    def restart_needed(self) -> list[str]:
+        return [knob.name for knob in self.knobs if knob.differs and knob.needs_restart]
+
+    def plain(self) -> dict[str, Any]:
+        return {
+            "changed": self.changed,
+            "changes": {knob.name: knob.after for knob in self.knobs if knob.differs},
+            "knobs": [asdict(knob) for knob in self.knobs],
+            "restart_needed": self.restart_needed,
+            "problems": [asdict(problem) for problem in self.problems],
+        }
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -70,12 +84,19 @@ class Status:
 
 
 def apply_profile(name: str, host: Host, force: bool, at_boot: bool, dry_run: bool) -> Outcome:
-    profile = load_profile(name)
+    """`name` is a file's path, or the name of a shipped profile."""
+    return apply_loaded(load_profile(name), name, host, force, at_boot, dry_run)
+
+
+def apply_loaded(
+    profile: Profile, label: str, host: Host, force: bool, at_boot: bool, dry_run: bool
+) -> Outcome:
+    """For one that `load_profile` has checked. `label` is what `status` will call it."""
     files = persist.boot_files(host, profile, force) if at_boot else {}
     outcome = _plan(profile, host, files, force, dry_run)
     if dry_run or not (outcome.knobs or at_boot):
         return replace(outcome, problems=tuned_problems(host) + outcome.problems)
-    with owning(host, f"apply {name}", writes_knobs=True, measures=False) as owner:
+    with owning(host, f"apply {label}", writes_knobs=True, measures=False) as owner:
         # Again under the lock: until now a study, living or dead, may have held other values.
         outcome = _plan(profile, host, files, force, dry_run)
         _require_lock(owner, host)
@@ -84,7 +105,7 @@ def apply_profile(name: str, host: Host, force: bool, at_boot: bool, dry_run: bo
         try:
             with owner.kept(settings) as steps, persist.installed(host, files):
                 if settings:
-                    write_applied(host, _record(name, earlier, settings, outcome.knobs, steps))
+                    write_applied(host, _record(label, earlier, settings, outcome.knobs, steps))
         except Infeasible as refusal:
             raise RunFailed(
                 f"Nothing was applied, since {refusal}.", "`autotune doctor` shows each knob."

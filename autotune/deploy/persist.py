@@ -13,11 +13,12 @@ from autotune.deploy.shipped import shipped_folder
 from autotune.deploy.unit_text import exec_line
 from autotune.errors import Problem
 from autotune.files.profile import Profile
-from autotune.host.private import open_to_others, private_folder, replace_file
+from autotune.host.private import open_to_others, private_folder, replace_private
 from autotune.host.root import Host, read_or_empty
 from autotune.host.tuned import tuned_starts_at_boot
 
 UNIT = "autotune-apply.service"
+_WHAT = "the boot profile"
 _UNIT_FILE = f"etc/systemd/system/{UNIT}"
 _LINK = f"etc/systemd/system/multi-user.target.wants/{UNIT}"
 
@@ -86,12 +87,12 @@ def installed(host: Host, files: Mapping[str, str]) -> Iterator[None]:
     with ExitStack() as way_back:
         for name, text in files.items():
             path = host.root / name
-            private_folder(path.parent, "the boot profile")
+            private_folder(path.parent, _WHAT)
             if path.exists():
-                way_back.callback(replace_file, path, read_or_empty(path) + "\n")
+                way_back.callback(replace_private, path, read_or_empty(path) + "\n", _WHAT)
             else:
                 way_back.callback(path.unlink, missing_ok=True)
-            replace_file(path, text)
+            replace_private(path, text, _WHAT)
         link = host.root / _LINK
         if files and not link.is_symlink():
             # What `systemctl enable` does, which could not act on another root.

@@ -18,12 +18,13 @@ from autotune.errors import BadInput, Problem, RunFailed
 from autotune.files.profile import Profile
 from autotune.host.describe import describe_host, shape_differences
 from autotune.host.kernel import survey
-from autotune.host.private import private_folder, replace_file
+from autotune.host.private import private_folder, replace_private
 from autotune.host.root import Host
 from autotune.host.spawn import account, binding, command_line, environment
 from autotune.knobs import spell
 from autotune.launch import Launch, Process, Symbol
 
+_FILES = "the server's files"
 _CODE_FD = 7  # sh can close only those below 10
 
 
@@ -50,13 +51,11 @@ def place(launch: Launch, host: Host, port: int) -> dict[Symbol, str]:
     """Writes the launch's files, which must outlive us, and gives each symbol its value."""
     described = json.dumps([dict(launch.files), dict(launch.links)])
     folder = Path(host.state_dir, "servers", hashlib.sha256(described.encode()).hexdigest()[:12])
-    umask = os.umask(0o022)  # the server's account must be able to read them
     try:
-        for name in (*launch.files, *launch.links):
-            private_folder((folder / name).parent, "the server's files")
         for name, content in launch.files.items():
-            replace_file(folder / name, content)
+            replace_private(folder / name, content, _FILES)
         for name, target in launch.links.items():
+            private_folder((folder / name).parent, _FILES)
             with suppress(FileExistsError):  # by the folder's name, it leads there already
                 (folder / name).symlink_to(target)
     except OSError as error:
@@ -64,8 +63,6 @@ def place(launch: Launch, host: Host, port: int) -> dict[Symbol, str]:
             f"Cannot write the server's files in {folder}: {error.strerror}.",
             "Free some space, or name another --state-dir.",
         ) from None
-    finally:
-        os.umask(umask)
     return {Symbol.FILES: str(folder), Symbol.PORT: str(port)}
 
 

@@ -6,6 +6,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from autotune.errors import BadInput
+from autotune.host.drafts import drafting, write_new
+from autotune.host.sudo import make_folder
 
 
 def write_all(
@@ -27,26 +29,20 @@ def write_all(
     _refuse_other_models(folder, [*files, *links])
     try:
         with ExitStack() as way_back:
-            drafts = {}
             # What can fail, such as a full disk, fails here: before any file has been replaced.
-            for name, target in targets.items():
-                for parent in reversed((folder / name).parents):
-                    if not parent.is_dir():
-                        parent.mkdir()
-                        way_back.callback(_remove, parent)
-                drafts[target] = draft = target.with_name(f".autotune-{os.urandom(6).hex()}")
-                way_back.callback(_remove, draft)
-                if name in links:
-                    draft.symlink_to(links[name])
-                else:
-                    draft.touch(0o777 if files[name].startswith("#!") else 0o666, exist_ok=False)
-                    draft.write_text(files[name], encoding="utf-8", errors="surrogateescape")
-            for target, draft in drafts.items():
-                draft.replace(target)
+            with ExitStack() as drafts:
+                for name, target in targets.items():
+                    for made in make_folder((folder / name).parent):
+                        way_back.callback(_remove_if_empty, made)
+                    draft = drafts.enter_context(drafting(target))
+                    if name in links:
+                        draft.symlink_to(links[name])
+                    else:
+                        write_new(draft, files[name], 0o777 if files[name][:2] == "#!" else 0o666)
             way_back.pop_all()
         # An earlier export's link to another version would be served beside ours, or instead.
         for parent in {targets[name].parent for name in links if force and "/" in name}:
-            for stale in set(filter(Path.is_symlink, parent.iterdir())) - drafts.keys():
+            for stale in set(filter(Path.is_symlink, parent.iterdir())) - set(targets.values()):
                 stale.unlink()
     except OSError as error:
         raise BadInput(
@@ -109,8 +105,6 @@ def _holds_only_models(folder: Path) -> bool:
         return False
 
 
-def _remove(path: Path) -> None:
+def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
-        path.unlink()
-    with suppress(OSError):
-        path.rmdir()
+        folder.rmdir()

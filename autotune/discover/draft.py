@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from textwrap import indent, wrap
 from typing import Any
 
-from autotune.discover.secrets import Sieve
+from autotune.discover.sieve import Sieve
 from autotune.errors import Problem
 from autotune.files.document import to_yaml
 from autotune.files.study_file import FILL_IN
@@ -15,10 +15,10 @@ _LOAD = f"""\
 # Yours to fill in: the load that your clients send. Flags will do as well.
 load:
   concurrency: {FILL_IN}  # or request_rate
-  # batch_size: 1
-  # input_data: requests.json
-# slo: {{p99: 20ms}}
 """
+_ROWS = "  # batch_size: 1\n  # input_data: requests.json\n"
+_BODIES = "  # input_data: bodies.jsonl\n"
+_SLO = "# slo: {p99: 20ms}\n"
 
 
 @dataclass
@@ -36,6 +36,15 @@ class Draft:
     def note(self, cause: str, remedy: str = "") -> None:
         self.notes.append(Problem(cause, remedy))
 
+    @property
+    def load_flags(self) -> str:
+        """Those that the user must add."""
+        return f"--concurrency N {'-b ROWS' if self._has_rows else '--input-data FILE'}"
+
+    @property
+    def _has_rows(self) -> bool:
+        return self.server.get("protocol") != "http"
+
     def data(self) -> dict[str, Any]:
         server = {key: value for key, value in (self.server | {"env": self.env}).items() if value}
         return {"server": server, "baseline": self.baseline, **self.limits}
@@ -50,7 +59,7 @@ class Draft:
             "#\n".join(map(_comment, head))
             + f"\nserver:\n{server}\n"
             + "".join(self._entry(*entry, "") for entry in rest.items())
-            + f"\n{_LOAD}"
+            + f"\n{_LOAD}{_ROWS if self._has_rows else _BODIES}{_SLO}"
         )
 
     def _entry(self, key: str, value: Any, margin: str) -> str:

@@ -10,7 +10,7 @@ from autotune.discover.from_command import describe_command
 from autotune.discover.from_tfserving import describe_tfserving
 from autotune.discover.from_triton import describe_triton
 from autotune.discover.process import KINDS, memory_policy_of, status_field
-from autotune.discover.secrets import Sieve, sounds_secret
+from autotune.discover.sieve import Sieve
 from autotune.discover.subject import Subject
 from autotune.files.document import Document
 from autotune.files.study_file import StudySpec
@@ -21,6 +21,7 @@ from autotune.host.placement import MEMORY_POLICY, bind_to
 from autotune.host.root import Host
 from autotune.host.topology import read_topology
 from autotune.launch import MemoryPolicy, Process
+from autotune.secrets import sounds_secret
 from autotune.servers.command import find_program
 from autotune.servers.tfserving_args import EMBEDDED_MODULE
 from autotune.units import format_cpus, parse_cpus

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from autotune.errors import RunFailed
 from autotune.host.journal import RestoreKnob
-from autotune.host.private import private_folder, replace_file, require_private
+from autotune.host.private import replace_private, require_private
 from autotune.host.root import ROOTS_STATE_DIR, Host
 from autotune.knobs import Settings
 
@@ -55,6 +55,5 @@ def write_applied(host: Host, applied: Applied | None) -> None:
     if applied is None:
         _path(host).unlink(missing_ok=True)
         return
-    private_folder(host.state_dir, _WHAT)
     fields = {"format": FORMAT, "boot_id": host.boot_id(), **asdict(applied)}
-    replace_file(_path(host), json.dumps(fields, indent=2) + "\n")
+    replace_private(_path(host), json.dumps(fields, indent=2) + "\n", _WHAT)

@@ -13,7 +13,7 @@ from autotune.errors import AutotuneError, BadInput, RunFailed
 
 CALL_LIMIT_S = 60
 # They choose the daemon or the store, so an undo in another shell needs the same ones.
-_CHOOSING = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "CONTAINER_HOST", "CONTAINERS_CONF")
+CHOOSING = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "CONTAINER_HOST", "CONTAINERS_CONF")
 _ABSENT = re.compile(r"no such (container|image|object)|image not known|no container with", re.I)
 _STOPPED = re.compile(r"daemon (is )?running|(cannot|unable to|failed to) connect", re.I)
 
@@ -41,7 +41,7 @@ class ContainerEngine:
 
     def _call(self, *words: str) -> str | None:
         """What it printed, or None if what it was asked about does not exist."""
-        inherited = {name: value for name, value in os.environ.items() if name not in _CHOOSING}
+        inherited = {name: value for name, value in os.environ.items() if name not in CHOOSING}
         try:
             done = subprocess.run(
                 [self.path, *words],
@@ -87,7 +87,7 @@ class ContainerEngine:
 
 def find_engines(names: Sequence[str]) -> list[ContainerEngine]:
     """Those of them that are installed, and at least one."""
-    env = {name: os.environ[name] for name in _CHOOSING if os.environ.get(name)}
+    env = {name: os.environ[name] for name in CHOOSING if os.environ.get(name)}
     paths = {name: os.path.abspath(path) for name in names if (path := shutil.which(name))}
     if "podman" in paths and "docker" in paths and _is_podman(paths["docker"]):
         del paths["docker"]

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from autotune.errors import DoesNotFit
+from autotune.host.engine import CHOOSING
 from autotune.host.spawn import own_environment, parts_of
-from autotune.launch import Bind, Container, Launch, Process, Symbol, Template
+from autotune.launch import Bind, Container, Launch, Process, Symbol, Template, fill
+from autotune.secrets import holds_secret
 from autotune.units import format_cpus
 
 CDI_GPU = "nvidia.com/gpu"
-# Any user can read a command line, so these reach the engine through its own environment.
-SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 def engine_process(launch: Launch, process: Process, options: Sequence[Template]) -> Process:
@@ -18,7 +18,8 @@ def engine_process(launch: Launch, process: Process, options: Sequence[Template]
     container = launch.container
     assert container
     env = own_environment(process)
-    secrets = {name: value for name, value in env.items() if SECRET_NAME.search(name)}
+    # Any user can read a command line, so these reach the engine through its own environment.
+    secrets = {name: env[name] for name in secret_variables(process) if name not in CHOOSING}
     words: list[Template] = [container.engine, "run", ("--name=", Symbol.NAME), "--pull=never"]
     words += [*options, *_settings(container), *_placement(container, process)]
     if launch.files or launch.links:
@@ -35,6 +36,11 @@ def engine_process(launch: Launch, process: Process, options: Sequence[Template]
         words.append(("--entrypoint=", *parts_of(whole[0])))
         command = whole[1:]
     return Process((*words, container.image, *command), secrets, directory="/")
+
+
+def secret_variables(process: Process) -> list[str]:
+    symbols = dict.fromkeys(Symbol, "0")
+    return [name for name, value in process.env.items() if holds_secret(name, fill(value, symbols))]
 
 
 def mount_option(mount: Bind) -> str:

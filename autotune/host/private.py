@@ -2,10 +2,10 @@
 
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 from autotune.errors import BadInput
+from autotune.host.drafts import drafting, write_new
 
 
 def open_to_others(path: Path) -> Path | None:
@@ -37,23 +37,19 @@ def require_private(path: Path, what: str) -> None:
         )
 
 
-def private_folder(path: Path, what: str) -> Path:
+def private_folder(path: Path, what: str) -> None:
     for folder in (*reversed(path.parents), path):
         if not folder.is_dir():
-            folder.mkdir(0o755, exist_ok=True)  # mkdir(parents=True) would leave it to the umask
+            folder.mkdir(0o755, exist_ok=True)
+            # Whatever root's umask is: `status` needs no root, and a server has its own account.
+            if os.geteuid() == 0 and not open_to_others(folder):
+                folder.chmod(0o755)
     require_private(path, what)
-    return path
 
 
-def replace_file(path: Path, text: str, mode: int = 0o644) -> None:
-    """Whole or not at all, also on a full disk or a loss of power."""
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with open(handle, "w", encoding="utf-8", errors="surrogateescape") as file:
-            os.fchmod(handle, mode)
-            file.write(text)
-            file.flush()
-            os.fsync(handle)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+def replace_private(path: Path, text: str, what: str) -> None:
+    """Others may read it, whatever the umask."""
+    private_folder(path.parent, what)
+    with drafting(path) as draft:
+        write_new(draft, text, 0o644)
+        draft.chmod(0o644)

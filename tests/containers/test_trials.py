@@ -44,7 +44,7 @@ def test_a_trial_keeps_the_containers_settings_and_measures_its_processes(
         "cpus": 1.5,
         "memory": "2048MiB",
     }
-    env = {"ODD": "a b\n$c", "HF_TOKEN": "hush"}
+    env = {"ODD": "a b\n$c", "HF_TOKEN": "hush", "STORE": "postgresql://ann:hush@db/x"}
     launch = trial_launch(host, stub_server("40", env=env, container=container))
     with trial(host, launch, LOG) as server:
         seen, (name,) = seen_in(LOG), engine.containers()

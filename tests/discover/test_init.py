@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from autotune.discover.secrets import Sieve
+from autotune.discover.sieve import Sieve
 from autotune.discover.subject import from_container, from_pid, from_unit
 from autotune.errors import BadInput
 from autotune.host.allocator import installed_allocators

@@ -9,7 +9,7 @@ from autotune.deploy.formats.common import deployment_with_caveats
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
 from autotune.files.study_file import NO_PROTOCOL, ServerSpec
-from autotune.host.engine_line import SECRET_NAME
+from autotune.host.engine_line import secret_variables
 from autotune.host.root import Host
 from autotune.servers.image import KINDS
 
@@ -38,7 +38,7 @@ def contained_deployment(
     deployment, usual = deployment_with_caveats(profile.model_copy(update={"server": spec}), host)
     if deployment.process.preload:
         caveats.append(f"The image must hold {', '.join(deployment.process.preload)}.")
-    if secrets := list(filter(SECRET_NAME.search, deployment.process.env)):
+    if secrets := secret_variables(deployment.process):
         caveats.append(
             f"The value of {', '.join(secrets)} is in this file: "
             "move it to a secret before you share or commit it."

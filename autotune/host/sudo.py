@@ -1,0 +1,42 @@
+"""Under sudo, what we make in the caller's own folders is the caller's, and all else is root's."""
+
+import os
+import re
+import stat
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+
+def _caller() -> tuple[int, int] | None:
+    ids = [os.environ.get(name, "") for name in ("SUDO_UID", "SUDO_GID")]
+    if os.geteuid() != 0 or not all(re.fullmatch("[0-9]{1,9}", each) for each in ids):
+        return None
+    return int(ids[0]), int(ids[1])
+
+
+def hand_over(path: Path) -> None:
+    """For a file or folder that we have made. A file system that refuses leaves it root's."""
+    if not (caller := _caller()):
+        return
+    # The caller can swap any name here, so both checks are made on what was opened, and no link
+    # of either kind can lead to another's file.
+    with suppress(OSError), ExitStack() as opened:
+        folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+        opened.callback(os.close, folder)
+        if os.fstat(folder).st_uid != caller[0]:
+            return
+        made = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        opened.callback(os.close, made)
+        status = os.fstat(made)
+        plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+        if status.st_uid == 0 and (plain or stat.S_ISDIR(status.st_mode)):
+            os.fchown(made, *caller)
+
+
+def make_folder(path: Path) -> list[Path]:
+    """Like `mkdir -p`. Returns the folders that were missing, the outermost first."""
+    missing = [folder for folder in (*reversed(path.parents), path) if not folder.is_dir()]
+    for folder in missing:
+        folder.mkdir(exist_ok=True)
+        hand_over(folder)
+    return missing
