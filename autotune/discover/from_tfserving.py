@@ -7,7 +7,7 @@ from autotune.discover.model_place import check_unchanged, place_model
 from autotune.discover.subject import Subject
 from autotune.errors import BadInput, nearest_name
 from autotune.files.text import read_text
-from autotune.servers.tfserving_args import (
+from autotune.servers.tfserving.args import (
     PLATFORM,
     REST_PORT,
     SESSION,
@@ -17,15 +17,15 @@ from autotune.servers.tfserving_args import (
     is_on,
     read_flags,
 )
-from autotune.servers.tfserving_files import (
+from autotune.servers.tfserving.files import (
     LARGEST,
     TextFile,
     batching_values,
     one_line,
     parse_batching,
 )
-from autotune.servers.tfserving_knobs import INTER_OP, INTRA_OP, ONEDNN
-from autotune.servers.tfserving_models import Models
+from autotune.servers.tfserving.knobs import INTER_OP, INTRA_OP, ONEDNN
+from autotune.servers.tfserving.models import Models
 
 _USUAL_PORT = "8500"
 

@@ -9,7 +9,7 @@ from autotune.discover.draft import Draft
 from autotune.discover.from_command import describe_command
 from autotune.discover.from_tfserving import describe_tfserving
 from autotune.discover.from_triton import describe_triton
-from autotune.discover.process import KINDS, memory_policy_of, status_field
+from autotune.discover.process import KINDS, memory_policy_of
 from autotune.discover.sieve import Sieve
 from autotune.discover.subject import Subject
 from autotune.files.document import Document
@@ -18,12 +18,13 @@ from autotune.host.allocator import ALLOCATOR, installed_allocators
 from autotune.host.cgroup import cpu_quotas, memory_limit
 from autotune.host.gpus import VISIBLE, list_gpus
 from autotune.host.placement import MEMORY_POLICY, bind_to
+from autotune.host.processes import allowed_nodes, status_field
 from autotune.host.root import Host
 from autotune.host.topology import read_topology
 from autotune.launch import MemoryPolicy, Process
 from autotune.secrets import sounds_secret
 from autotune.servers.command import find_program
-from autotune.servers.tfserving_args import EMBEDDED_MODULE
+from autotune.servers.tfserving.args import EMBEDDED_MODULE
 from autotune.units import format_cpus, parse_cpus
 
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -191,7 +192,7 @@ def _binding(subject: Subject, draft: Draft, host: Host) -> None:
     if beyond := allowed - os.sched_getaffinity(0):
         draft.note(f"It may use CPUs {format_cpus(beyond)}, which autotune may not.")
     policy = memory_policy_of(subject.pid)
-    nodes = parse_cpus(status_field(subject.pid, "Mems_allowed_list"))
+    nodes = allowed_nodes(subject.pid)
     if not policy and nodes and nodes < topology.memory_nodes:  # by its cpuset
         policy = MemoryPolicy("bind", nodes)
     if not policy:

@@ -3,17 +3,15 @@
 import os
 import re
 import stat
-import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 
-from autotune.host.listener import sockets_of
-from autotune.host.processes import status_of
+from autotune.host.listener import Listener, sockets_of, tcp_listeners
+from autotune.host.processes import every_pid, status_of
 from autotune.host.root import read_or_empty
 from autotune.launch import MemoryPolicy
-from autotune.servers.tfserving_args import EMBEDDED_MODULE
+from autotune.servers.tfserving.args import EMBEDDED_MODULE
 from autotune.units import parse_cpus
 
 KINDS = {
@@ -22,11 +20,6 @@ KINDS = {
     "tritonserver": "triton",
 }
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|a|z)?sh")
-_TCP_LISTEN = "0A"
-
-
-def every_pid() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
 def argv_of(pid: int) -> list[str]:
@@ -68,11 +61,6 @@ def family_of(pid: int, parent_of: dict[int, int]) -> list[int]:
     return family
 
 
-def status_field(pid: int, name: str) -> str:
-    found = re.search(rf"^{name}:\s*(.*)", read_or_empty(f"/proc/{pid}/status"), re.MULTILINE)
-    return found[1] if found else ""
-
-
 def memory_policy_of(pid: int) -> MemoryPolicy | None:
     """The first mapping is the program's own, which has the policy of the process."""
     with suppress(OSError), open(f"/proc/{pid}/numa_maps", "rb", buffering=0) as file:
@@ -85,18 +73,10 @@ def memory_policy_of(pid: int) -> MemoryPolicy | None:
     return None
 
 
-def listening(pids: Sequence[int]) -> list[tuple[IPv4Address | IPv6Address, int]]:
-    """Their TCP addresses, in the network of the first."""
-    sockets, found = sockets_of(pids), []
-    for table in ("tcp", "tcp6") if sockets else ():
-        with suppress(OSError), open(f"/proc/{pids[0]}/net/{table}") as lines:
-            for row in map(str.split, lines):
-                if row[3] == _TCP_LISTEN and int(row[9]) in sockets:
-                    host, _, port = row[1].partition(":")
-                    words = (int(host[at : at + 8], 16) for at in range(0, len(host), 8))
-                    packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
-                    found.append((ip_address(packed), int(port, 16)))
-    return found
+def listening(pids: Sequence[int]) -> list[Listener]:
+    """Their TCP sockets, in the network of the first."""
+    sockets = sockets_of(pids)
+    return [each for each in tcp_listeners(pids[0]) if each.inode in sockets] if sockets else []
 
 
 def files_in_use(pids: Sequence[int]) -> set[str]:

@@ -3,8 +3,9 @@
 import fcntl
 import os
 import shutil
+import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from autotune.errors import BadInput, RunFailed
@@ -69,3 +70,21 @@ def make_once(folder: Path, make: Callable[[Path, int], None]) -> None:
             f"Cannot write the cache {folder.parent}: {error.strerror}.",
             "Free some space, or set XDG_CACHE_HOME to another folder.",
         ) from None
+
+
+def run_step(command: Sequence[str | Path], lock: int | None, seconds: int) -> str | None:
+    """Runs a program that fills a draft. Returns why it failed, if it did."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=seconds,
+            cwd="/",  # `python -m` would import from the working directory
+            umask=0o022,
+            pass_fds=[] if lock is None else [lock],
+        )
+    except subprocess.TimeoutExpired:
+        return f"it took over {seconds}s."
+    lines = done.stderr.decode(errors="replace").strip().splitlines()
+    return (lines[-1] if lines else f"exit code {done.returncode}") if done.returncode else None

@@ -1,42 +1,36 @@
 """The kinds of server, and every knob's name."""
 
 import shutil
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from importlib import import_module
-from types import ModuleType
 
 from autotune.errors import BadInput, nearest_name
 from autotune.files.document import Document
-from autotune.files.study_file import MOST_CONCURRENCY, ServerSpec
-from autotune.host.allocator import ALLOCATOR_ACCEPTS
+from autotune.files.study_file import MOST_CONCURRENCY, SERVER_KINDS, ServerSpec
+from autotune.host.allocator import ALLOCATOR, ALLOCATOR_ACCEPTS
 from autotune.host.kernel import KERNEL_KNOBS
 from autotune.host.placement import PLACEMENT_ACCEPTS
 from autotune.host.replicas import REPLICAS_ACCEPTS
-from autotune.knobs import (
-    CHUNK_ACCEPTS,
-    CHUNK_SIZE,
-    IN_FLIGHT,
-    REPLICAS,
-    AnyValue,
-    IntRange,
-    Settings,
-    Value,
+from autotune.knobs import CHUNK_ACCEPTS, CHUNK_SIZE, IN_FLIGHT, REPLICAS, IntRange, Settings, Value
+from autotune.servers.server import Parser, Server
+
+# The keys of `server` that only some kinds read. None may be dropped in silence.
+OPTIONAL_KEYS = (
+    *("args", "model", "model_version", "signature", "binary", "embedded", "gpus"),
+    *("models_file", "models_config", "batching_file", "batching_config"),
+    *("command", "protocol", "path"),
 )
-from autotune.servers.command import knob_names
-from autotune.servers.server import Demand, Server, refuse_keys
-from autotune.servers.tfserving_knobs import tfserving_knobs
-
-Parser = Callable[[Value], Value]
-
-PROGRAMS = ("tensorflow_model_server", "tritonserver")
-# Each kind's module and class. They are imported on demand, as each brings its own libraries.
-_CLASSES = {
-    "tfserving": ("tfserving", "TfServing"),
-    "triton": ("triton.server", "Triton"),
-    "onnxruntime": ("runtimes.onnx", "OnnxRuntime"),
-    "ctranslate2": ("runtimes.translation", "CTranslate2"),
-    "command": ("command", "CommandServer"),
+# A kind's module is servers/KIND.py, unless it lies in a package.
+_IN_PACKAGES = {
+    "tfserving": "tfserving.server",
+    "triton": "triton.server",
+    "onnxruntime": "runtimes.onnx",
+    "ctranslate2": "runtimes.translation",
+}
+_COMMON: dict[str, Parser] = {
+    **{knob.name: knob.accepts.parse for knob in KERNEL_KNOBS},
+    **{name: accepts.parse for name, accepts in PLACEMENT_ACCEPTS.items()},
+    ALLOCATOR: ALLOCATOR_ACCEPTS.parse,
 }
 # A command's own placeholder may have one of these names, and is then the user's knob.
 _GIVING_WAY: dict[str, Parser] = {
@@ -46,28 +40,20 @@ _GIVING_WAY: dict[str, Parser] = {
 }
 
 
-def _module(kind: str) -> ModuleType:
-    return import_module(f"autotune.servers.{_CLASSES[kind][0]}")
-
-
-def _open(kind: str, spec: ServerSpec, here: bool = True) -> Server:
-    server: Server = getattr(_module(kind), _CLASSES[kind][1])(spec, here)
-    return server
-
-
-KINDS: dict[str, Callable[[ServerSpec, bool], Server]] = {
-    kind: partial(_open, kind) for kind in _CLASSES
-}
+def server_class(kind: str) -> type[Server]:
+    """Imported on demand, as each kind brings its own libraries."""
+    found: type[Server] = import_module(f"autotune.servers.{_IN_PACKAGES.get(kind, kind)}").SERVER
+    return found
 
 
 def open_server(spec: ServerSpec, here: bool = True) -> Server:
     """`here=False` is for an export: the real server, which this host need not have."""
-    if spec.kind != "tfserving":
-        refuse_keys(spec, "models_file", "models_config", "batching_file", "batching_config")
-    if spec.kind not in ("tfserving", "triton"):
-        refuse_keys(spec, "args")
-    server = KINDS[spec.kind](spec, here)
-    if spec.kind == "command" and (taken := _common_parsers().keys() & knob_names(spec)):
+    kind, given = server_class(spec.kind), spec.plain()
+    for key in OPTIONAL_KEYS:
+        if key in given and key not in kind.own_keys:
+            raise BadInput(f"server.{key} does not apply to kind {spec.kind}.", "Leave it out.")
+    server = kind(spec, here)
+    if taken := _COMMON.keys() & kind.parsers(spec):
         raise BadInput(
             f"server.command: {{{min(taken)}}} is the name of a built-in knob.",
             "Give the placeholder another name.",
@@ -76,42 +62,29 @@ def open_server(spec: ServerSpec, here: bool = True) -> Server:
 
 
 def find_servers() -> list[tuple[str, str | None]]:
-    return [(program, shutil.which(program)) for program in PROGRAMS]
+    programs = (server_class(kind).program for kind in SERVER_KINDS)
+    return [(program, shutil.which(program)) for program in programs if program]
 
 
 def check_settings(
     values: Mapping[str, Value], spec: ServerSpec | None, document: Document, under: str
 ) -> Settings:
     """A profile's values, typed and within range. It opens no model."""
-    parsers = _GIVING_WAY | _server_parsers(spec) | _common_parsers()
-    # These kinds' knobs depend on the model. A profile that names no server may be for any.
-    kinds = [k for k in ("triton", "onnxruntime", "ctranslate2") if not spec or spec.kind == k]
+    kinds = [spec.kind] if spec else SERVER_KINDS  # a profile that names no server may be for any
+
+    def parser_for(name: str) -> Parser | None:
+        classes = map(server_class, kinds)
+        own = (kind.parsers(spec).get(kind.parser_name(name)) for kind in classes)
+        return _COMMON.get(name) or next(filter(None, own), _GIVING_WAY.get(name))
+
     settings = {}
     for name, value in values.items():
-        found = (_module(kind).parser_for(name) for kind in kinds)
-        parse = parsers.get(name) or next(filter(None, found), None)
-        if parse is None:
-            names = [*parsers, *(each for kind in kinds for each in _module(kind).KNOB_NAMES)]
-            raise document.error((under, name), "unknown knob", nearest_name(name, names))
+        if (parse := parser_for(name)) is None:
+            own = (each for kind in kinds for each in server_class(kind).parsers(spec))
+            remedy = nearest_name(name, {*_COMMON, *_GIVING_WAY, *own})
+            raise document.error((under, name), "unknown knob", remedy)
         try:
             settings[name] = parse(value)
         except ValueError as error:
             raise document.error((under, name), str(error)) from None
     return settings
-
-
-def _common_parsers() -> dict[str, Parser]:
-    return (
-        {knob.name: knob.accepts.parse for knob in KERNEL_KNOBS}
-        | {name: accepts.parse for name, accepts in PLACEMENT_ACCEPTS.items()}
-        | {"allocator": ALLOCATOR_ACCEPTS.parse}
-    )
-
-
-def _server_parsers(spec: ServerSpec | None) -> dict[str, Parser]:
-    if spec and spec.kind == "command":
-        return dict.fromkeys(knob_names(spec), AnyValue().parse)
-    if spec and spec.kind != "tfserving":
-        return {}
-    demand = Demand(rows=(spec and spec.max_rows) or 1, in_flight=1, concurrency=1)
-    return {knob.name: knob.accepts.parse for knob in tfserving_knobs(1, 1, demand, {})}

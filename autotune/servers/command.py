@@ -6,35 +6,25 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from string import Formatter
 
-from autotune.errors import BadInput, Problem
-from autotune.files.study_file import NO_PROTOCOL, PROTOCOLS, LoadSpec, ServerSpec
-from autotune.knobs import AnyValue, Choice, Knob, Settings, Value, spell
+from autotune.errors import BadInput
+from autotune.files.study_file import NO_PROTOCOL, PROTOCOLS, ServerSpec
+from autotune.knobs import AnyValue, Choice, Knob, Value, spell
 from autotune.launch import Launch, Process, Symbol, Template, fill
 from autotune.load.traffic import Target
-from autotune.servers.server import (
-    Cause,
-    Demand,
-    Engine,
-    Server,
-    Share,
-    default_concurrency,
-    refuse_keys,
-)
+from autotune.servers.server import Demand, Engine, Parser, Server, Share
 
-MOST_CAUSE_CHARACTERS = 300
 _NO_SHELL = "No shell reads the command: give each word as a list item, and paths in full."
 _KNOB_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
-_TROUBLE = re.compile(r"error|exception|fatal|panic|fail|cannot|out of memory", re.IGNORECASE)
 # The placeholders that are no knobs. To a server, {input} and {output} are names like any other.
 _SERVING = {"port": Symbol.PORT}
 _COMPLETING = {"input": Symbol.INPUT, "output": Symbol.OUTPUT}
 
 
 class CommandServer(Server):
-    is_demo = False
+    own_keys = ("command", "protocol", "path", "model_version", "signature", "gpus")
     defaults_must_start = False  # a baseline that dies may be the very reason for the study
     default_port = 8000
 
@@ -51,14 +41,9 @@ class CommandServer(Server):
         if here and directory:
             _check_program(spec, directory)
 
-    def prepare(self, say: Callable[[str], None]) -> None:
-        pass
-
-    def default_load(self) -> LoadSpec:
-        return LoadSpec(concurrency=None if self.runs_to_completion else default_concurrency())
-
-    def signature(self) -> None:
-        return None
+    @classmethod
+    def parsers(cls, spec: ServerSpec | None) -> Mapping[str, Parser]:
+        return dict.fromkeys(knob_names(spec) if spec else (), AnyValue().parse)
 
     def fingerprint(self) -> str:
         text = json.dumps([self.spec.command, self.spec.env], sort_keys=True)
@@ -70,9 +55,6 @@ class CommandServer(Server):
             for name in knob_names(self.spec)
         ]
 
-    def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
-        return []
-
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
         symbols = _symbols(self.spec)
         process = Process(
@@ -83,17 +65,8 @@ class CommandServer(Server):
         )
         return Launch((process,))
 
-    def caveats(self, settings: Mapping[str, Value]) -> list[str]:
-        return []
 
-    def problems(self) -> list[Problem]:
-        return []
-
-    def explain(self, log: str) -> Cause | None:
-        """Its last line that speaks of trouble, or else its last line."""
-        lines = [line.strip() for line in log.splitlines() if line.strip()][-20:]
-        lines = list(filter(_TROUBLE.search, lines)) or lines
-        return Cause(lines[-1][:MOST_CAUSE_CHARACTERS]) if lines else None
+SERVER = CommandServer
 
 
 def knob_names(spec: ServerSpec) -> list[str]:
@@ -145,7 +118,6 @@ def _render(text: str, settings: Mapping[str, Value], symbols: Mapping[str, Symb
 
 
 def _check(spec: ServerSpec) -> str:
-    refuse_keys(spec, "model", "binary", "embedded")
     if not spec.command:
         raise BadInput(
             "server.command is missing.",

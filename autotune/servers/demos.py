@@ -1,7 +1,6 @@
 """The demo models: each is built once, in a child process, and cached."""
 
 import hashlib
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,13 +8,13 @@ from pathlib import Path
 
 from autotune.errors import BadInput, RunFailed, nearest_name
 from autotune.files.study_file import LoadSpec
-from autotune.servers.cache import cached, make_once
+from autotune.servers.cache import cached, make_once, run_step
 
 PREFIX = "demo:"
 VERSION = 1
 BUILD_SECONDS = 600
-TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-_TOKENS: dict[str, tuple[int, ...]] = dict.fromkeys(TEXT_INPUTS, (17,))
+_TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_TOKENS: dict[str, tuple[int, ...]] = dict.fromkeys(_TEXT_INPUTS, (17,))
 _WORKLOADS = Path(__file__).parent.parent / "workloads"
 
 
@@ -39,39 +38,20 @@ class Demo:
     def build(self, base: Path, say: Callable[[str], None]) -> None:
         def make(draft: Path, lock: int) -> None:
             say(f"Building {self.model} (once) in {base}")
-            self._run_builder(draft / str(VERSION), lock)
+            builder = [sys.executable, "-m", "autotune.workloads", self.name]
+            arguments = [str(draft / str(VERSION)), self.builder]
+            if failure := run_step([*builder, *arguments], lock, BUILD_SECONDS):
+                raise RunFailed(
+                    f"Cannot build {self.model}: {failure}",
+                    f"Check that {self.library} imports, and that the cache has free space.",
+                )
 
         make_once(base, make)
 
-    def _run_builder(self, folder: Path, lock: int) -> None:
-        remedy = f"Check that {self.library} imports, and that the cache has free space."
-        try:
-            done = subprocess.run(
-                [sys.executable, "-m", "autotune.workloads", self.name, folder, self.builder],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=BUILD_SECONDS,
-                cwd="/",  # `python -m` would import from the working directory
-                umask=0o022,
-                pass_fds=[lock],
-            )
-        except subprocess.TimeoutExpired:
-            raise RunFailed(f"Building {self.model} took over {BUILD_SECONDS}s.", remedy) from None
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").strip().splitlines()
-            cause = lines[-1] if lines else f"exit code {done.returncode}"
-            raise RunFailed(f"Cannot build {self.model}: {cause}", remedy)
 
-
-# TF Serving's, with their default loads. One row a request is where batching has most to give.
-DEMOS = {
-    "wide-deep": LoadSpec(concurrency=32, batch_size=1),
-    "dssm": LoadSpec(concurrency=48, batch_size=512),
-    "dffm": LoadSpec(concurrency=32, batch_size=128),
-}
-DEFAULT_DEMO = PREFIX + "wide-deep"
+_ONE_ROW = LoadSpec(concurrency=32, batch_size=1)  # where batching has most to give
 _ONNX = (
-    Demo("wide-deep", "onnx_models", "onnx", DEMOS["wide-deep"]),
+    Demo("wide-deep", "onnx_models", "onnx", _ONE_ROW),
     Demo(
         "text",
         "onnx_models",
@@ -82,38 +62,25 @@ _ONNX = (
 )
 # The first of a kind is its default.
 BY_KIND: dict[str, tuple[Demo, ...]] = {
-    "tfserving": tuple(Demo(name, "ranking", "TensorFlow", load) for name, load in DEMOS.items()),
+    "tfserving": (
+        Demo("wide-deep", "ranking", "TensorFlow", _ONE_ROW),
+        Demo("dssm", "ranking", "TensorFlow", LoadSpec(concurrency=48, batch_size=512)),
+        Demo("dffm", "ranking", "TensorFlow", LoadSpec(concurrency=32, batch_size=128)),
+    ),
     "triton": _ONNX,
     "onnxruntime": _ONNX,
     "ctranslate2": (Demo("translate", "translation", "ctranslate2", LoadSpec()),),
 }
 
 
-def find_demo(kind: str, model: str | None) -> Demo | None:
+def find_demo(kind: str, model: str | None, version: int | None = None) -> Demo | None:
     """The kind's default if no model is named, and None if `model` is a path."""
-    if model is None:
-        return BY_KIND[kind][0]
+    model = model or BY_KIND[kind][0].model
     if not model.startswith(PREFIX):
         return None
     known = {demo.model: demo for demo in BY_KIND[kind]}
-    if demo := known.get(model.lower().replace("_", "-")):
-        return demo
-    raise BadInput(f"There is no demo model {model}.", nearest_name(model, known))
-
-
-def _tfserving(model: str) -> Demo:
-    demo = find_demo("tfserving", PREFIX + model.removeprefix(PREFIX))
-    assert demo
+    if not (demo := known.get(model.lower().replace("_", "-"))):
+        raise BadInput(f"There is no demo model {model}.", nearest_name(model, known))
+    if version not in (None, VERSION):
+        raise BadInput(f"{demo.model} has no version {version}.", "Leave it out.")
     return demo
-
-
-def demo_name(model: str) -> str:
-    return _tfserving(model).name
-
-
-def demo_base(name: str) -> Path:
-    return _tfserving(name).base()
-
-
-def build_demo(name: str, base: Path, say: Callable[[str], None]) -> None:
-    _tfserving(name).build(base, say)

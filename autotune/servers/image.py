@@ -14,11 +14,15 @@ from autotune.host.gpus import visible_gpus
 from autotune.host.inspection import inspect_image
 from autotune.host.topology import Topology
 from autotune.launch import Bind, Container, Launch, Process, Symbol, fill
+from autotune.servers.catalog import server_class
 
-KINDS = ("tfserving", "triton", "command")
 # The official image's entry point, which starts the server and passes its arguments on as flags.
 _TF_SERVING_SCRIPT = "tf_serving_entrypoint.sh"
 _SHELLS = ("sh", "bash", "dash", "ash")
+
+
+def listens(spec: ServerSpec) -> bool:
+    return not (server_class(spec.kind).in_process or spec.protocol == NO_PROTOCOL)
 
 
 def check_image(spec: ServerSpec) -> None:
@@ -26,8 +30,8 @@ def check_image(spec: ServerSpec) -> None:
         if spec.container != ContainerSpec():
             raise BadInput("server.container needs an image.", "Give --image, or leave it out.")
         return
-    if spec.kind not in KINDS or spec.protocol == NO_PROTOCOL:
-        what = "a command that runs to completion" if spec.kind in KINDS else spec.kind
+    if not listens(spec):
+        what = "a command that runs to completion" if spec.command else spec.kind
         raise BadInput(
             f"An image is for a server that listens, and {what} does not.",
             "Leave it out, and run autotune itself inside the image.",
@@ -103,8 +107,7 @@ def in_image(launch: Launch, spec: ServerSpec, private: bool) -> Launch:
         # The replicas share the quota, or more of them would win by having more CPU time.
         cpus=own.cpus and max(0.01, round(own.cpus / len(launch.processes), 3)),
         memory=own.memory,
-        # It drains nothing on SIGTERM, and as a container's first process it ignores that.
-        stop_signal="SIGKILL" if spec.kind == "tfserving" else None,
+        stop_signal=server_class(spec.kind).stop_signal,
     )
 
     def inside(process: Process) -> Process:

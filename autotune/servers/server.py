@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from types import MappingProxyType
-from typing import Protocol
 
 from autotune.errors import BadInput, Problem
 from autotune.files.container import ContainerSpec
@@ -15,6 +16,11 @@ from autotune.knobs import Knob, Settings, Value
 from autotune.launch import Launch
 from autotune.load.tensors import Signature
 from autotune.load.traffic import Target
+from autotune.servers.causes import Cause, last_trouble
+
+Parser = Callable[[Value], Value]
+
+NO_TLS = Problem("Trials are measured without TLS.", "Exports keep it.")
 
 
 @dataclass(frozen=True)
@@ -63,62 +69,69 @@ class Engine:
     reach: str = ""  # who can connect to its port, where we know
 
 
-@dataclass(frozen=True)
-class Cause:
-    """Why a server did not start, or died."""
+class Server(ABC):
+    """Describes a server, and starts nothing. Each kind's module names its class `SERVER`."""
 
-    text: str
-    remedy: str = ""
-    fatal: bool = False  # no settings can mend it, so the study stops
-
-
-# The loader's words are the same for any server: a row for each one's table of causes.
-WRONG_BUILD = (
-    r"(error while loading shared libraries: .*|version `.*' not found.*)",
-    "",
-    "Use a build of the server that suits this host.",
-    True,
-)
-
-
-class Server(Protocol):
-    """Describes a server, and starts nothing. Each kind inherits from it, for the defaults."""
+    program = ""  # what `doctor` looks for on PATH
+    own_keys: tuple[str, ...] = ()  # which of catalog.OPTIONAL_KEYS it reads; the rest are refused
+    in_process = False  # a runtime: the load's own workers call it, so there is no client
+    stop_signal: str | None = None  # for its container, if SIGTERM will not do
 
     spec: ServerSpec  # resolved, so that opening it again gives this same server
     engine: Engine
     target: Target
-    is_demo: bool
-    defaults_must_start: bool  # if so, a baseline that cannot start is the user's to mend
     default_port: int  # for `run` and the exports
-    port_step: int = 1  # from one replica's port to the next one's
-    in_process: bool = False  # a runtime: the load's own workers call it, so there is no client
-    runs_to_completion: bool = False  # a command that takes a file of lines, and ends
-    takes_best_gpu: bool = True  # False if its own config names devices, which it must then see
+    port_step = 1  # from one replica's port to the next one's
+    is_demo = False
+    defaults_must_start = True  # if so, a baseline that cannot start is the user's to mend
+    runs_to_completion = False  # a command that takes a file of lines, and ends
+    takes_best_gpu = True  # False if its own config names devices, which it must then see
     bulk_load: LoadSpec | None = None  # a demo's default for a bulk job
     inert: Mapping[str, Problem] = MappingProxyType({})  # knobs that the user's flags take away
+
+    @abstractmethod
+    def __init__(self, spec: ServerSpec, here: bool = True) -> None:
+        """`here=False` is for an export: the real server, which this host need not have."""
+
+    @classmethod
+    @abstractmethod
+    def parsers(cls, spec: ServerSpec | None) -> Mapping[str, Parser]:
+        """For every knob that it can have, whatever the host and the model. It opens nothing."""
+
+    @classmethod
+    def parser_name(cls, knob: str) -> str:
+        """The key of `parsers` for a knob whose name says which model or device it is for."""
+        return knob
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when the model or the command does."""
+
+    @abstractmethod
+    def knobs(self, cpus: int, demand: Demand, visible_cpus: int = 0) -> list[Knob]:
+        """`cpus` allows for a quota. `visible_cpus` does not, and nor do most runtimes."""
+
+    @abstractmethod
+    def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
+        """One replica. A knob that `settings` leaves out has its default."""
 
     @property
     def has_client(self) -> bool:
         return not (self.in_process or self.runs_to_completion)
 
-    def prepare(self, say: Callable[[str], None]) -> None:
+    def prepare(self, say: Callable[[str], None]) -> None:  # noqa: B027 (most kinds need none)
         """Slow set-up. Only `signature` and `fingerprint` need it."""
 
-    def default_load(self) -> LoadSpec: ...
+    def default_load(self) -> LoadSpec:
+        return LoadSpec(concurrency=default_concurrency() if self.has_client else None)
 
     def signature(self) -> Signature | None:
         """None if only the running server can say."""
-
-    def fingerprint(self) -> str:
-        """Changes when the model or the command does."""
-
-    def knobs(self, cpus: int, demand: Demand, visible_cpus: int = 0) -> list[Knob]:
-        """`cpus` allows for a quota. `visible_cpus` does not, and nor do most runtimes."""
+        return None
 
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         """Partial settings that an expert would try, best first."""
-
-    def launch(self, settings: Mapping[str, Value], share: Share) -> Launch: ...
+        return []
 
     def batches(self, settings: Mapping[str, Value]) -> Batches:
         """For a runtime, `at_once` is also the number of calls that keep one worker busy."""
@@ -130,14 +143,23 @@ class Server(Protocol):
 
     def caveats(self, settings: Mapping[str, Value]) -> list[str]:
         """What these settings cost, beyond what was measured."""
+        return []
 
-    def problems(self) -> list[Problem]: ...
+    def problems(self) -> list[Problem]:
+        """What the user should know before a study."""
+        return []
 
     def problems_under(self, demand: Demand) -> list[Problem]:
         """Where a trial must differ from what the user runs."""
         return []
 
-    def explain(self, log: str) -> Cause | None: ...
+    def explain(self, log: str) -> Cause | None:
+        """Why it did not start, or died."""
+        return last_trouble(log)
+
+
+def parsers_of(knobs: Iterable[Knob]) -> dict[str, Parser]:
+    return {knob.name: knob.accepts.parse for knob in knobs}
 
 
 def default_concurrency() -> int:
@@ -154,11 +176,44 @@ def on_host(path: str, container: ContainerSpec) -> str:
     return path
 
 
-def refuse_keys(spec: ServerSpec, *keys: str) -> None:
-    """A key that another kind of server would read must not be dropped in silence."""
-    for key in keys:
-        if getattr(spec, key):
-            raise BadInput(f"server.{key} does not apply to kind {spec.kind}.", "Leave it out.")
+def wants_embedded(spec: ServerSpec, program: str, is_demo: bool, here: bool) -> bool:
+    """If it was asked for, or for a demo that has no other way to run."""
+    if spec.embedded and spec.binary:
+        raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
+    stranded = is_demo and not spec.binary and not shutil.which(program)
+    return here and not spec.image and (spec.embedded or stranded)
+
+
+def find_binary(spec: ServerSpec, program: str, here: bool, remedy: str) -> tuple[str, Engine]:
+    """The real server, and the first word of its argv. `remedy` says how to get `program`."""
+    path = spec.binary or program
+    if spec.image:
+        return path, Engine(program, False, f"{path} in {spec.image}")
+    if found := shutil.which(path):
+        path = os.path.abspath(found)
+    elif here and spec.binary:
+        raise BadInput(
+            f"The server's binary {spec.binary} does not exist, or is not executable.",
+            "Check the path and its mode.",
+        )
+    elif here:
+        raise BadInput(f"{program} is not on PATH.", remedy)
+    return path, Engine(program, False, path)
+
+
+def whole_flag(name: str, text: str) -> int:
+    """The value of one of the user's own flags."""
+    if not (text.isascii() and text.isdecimal()):
+        raise BadInput(f"server.args: --{name} is {text!r}.", "Give a whole number.")
+    return int(text)
+
+
+def refused_above(rows: int) -> str:
+    """The caveat of a batch limit."""
+    return (
+        f"Requests of more than {rows} row{'s' * (rows != 1)} are refused. "
+        "If clients send larger ones, study again with --max-rows."
+    )
 
 
 def refuse_remote(spec: ServerSpec) -> None:
@@ -167,11 +222,6 @@ def refuse_remote(spec: ServerSpec) -> None:
             f"The model {re.sub(r'(?<=://).*@', '', spec.model)} is not on this host.",
             "Make a local copy, and give it with --model.",
         )
-
-
-def refuse_two_engines(spec: ServerSpec) -> None:
-    if spec.embedded and spec.binary:
-        raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
 
 
 def refuse_inert(server: Server, settings: Mapping[str, Value]) -> None:

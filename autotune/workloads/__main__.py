@@ -1,10 +1,10 @@
-"""Builds a demo model: python -m autotune.workloads NAME FOLDER [BUILDER]."""
+"""Builds a demo model: python -m autotune.workloads NAME FOLDER BUILDER."""
 
 import sys
 from importlib import import_module
 
-name, folder, *named = sys.argv[1:]
-builder = import_module(f"autotune.workloads.{named[0] if named else 'ranking'}")
+name, folder, module = sys.argv[1:]
+builder = import_module(f"autotune.workloads.{module}")
 if hasattr(builder, "MODELS"):
     builder.save(builder.MODELS[name], folder)
 else:

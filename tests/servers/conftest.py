@@ -22,7 +22,7 @@ def wide_deep(run_folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(run_folder / "cache"))
         open_server(ServerSpec(kind="tfserving")).prepare(print)
-        return demos.demo_base("wide-deep")
+        return demos.find_demo("tfserving", None).base()
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from autotune.host.owner import owning
 from autotune.host.replicas import REPLICAS_ACCEPTS
 from autotune.knobs import REPLICAS, AnyValue, Choice, Knob, normalise
 from autotune.launch import Symbol
-from autotune.servers.catalog import KINDS, check_settings, open_server
+from autotune.servers.catalog import check_settings, open_server
 from autotune.servers.server import Demand, Share
 from autotune.study.runs import Run
 from autotune.study.setup import set_up
@@ -63,10 +63,6 @@ def knobs_of(server, cpus):
 
 def ends(search):
     return search.values if isinstance(search, Choice) else (search.low, search.high)
-
-
-def test_every_kind_is_in_the_catalog():
-    assert set(KINDS) == set(SERVER_KINDS)
 
 
 def test_the_resolved_spec_opens_the_same_server_from_anywhere(spec, monkeypatch):

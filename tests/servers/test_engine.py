@@ -23,9 +23,9 @@ from autotune.engines.tfserving.flags import check_flags, op_threads, parse_flag
 from autotune.engines.tfserving.status import Failure
 from autotune.load.tf_protos import get_model_metadata_pb2, predict_pb2, types_pb2
 from autotune.load.traffic import Target, prepare, probe
-from autotune.servers.demos import DEMOS
-from autotune.servers.saved_model import WARMUP_FILE, read_saved_model
-from autotune.servers.tfserving_log import explain
+from autotune.servers.demos import find_demo
+from autotune.servers.tfserving.log import explain
+from autotune.servers.tfserving.saved_model import WARMUP_FILE, read_saved_model
 from tests.host.trees import wait_until
 from tests.servers.support import CASES, captured, signatures_in
 
@@ -239,7 +239,8 @@ def test_a_tensorflow_1_model_batches_with_padding_to_an_allowed_size(models):
 @pytest.mark.parametrize("name", ["dssm", "dffm"])
 def test_the_other_demos_serve_their_default_load(models, name):
     model = read_saved_model(models / name / "1", None)
-    traffic = prepare(Target("tfserving-grpc", name), DEMOS[name], model.signature, seed=0)
+    load = find_demo("tfserving", f"demo:{name}").load
+    traffic = prepare(Target("tfserving-grpc", name), load, model.signature, seed=0)
     assert model.can_batch and traffic.largest_rows == {"dssm": 512, "dffm": 128}[name]
     with serving(models / name, batching="\n", name=name) as engine:
         probe(traffic, engine.address, 60)

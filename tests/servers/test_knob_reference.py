@@ -9,7 +9,7 @@ from autotune.host.replicas import replicas_knob
 from autotune.host.topology import whole_topology
 from autotune.knobs import IntRange, spell
 from autotune.servers.server import Demand
-from autotune.servers.tfserving_knobs import tfserving_knobs
+from autotune.servers.tfserving.knobs import tfserving_knobs
 from tests.host.trees import host_at
 from tests.support import REPO
 

@@ -12,7 +12,7 @@ from autotune.launch import Symbol, fill
 from autotune.load.tf_protos import model_server_config_pb2
 from autotune.servers.catalog import open_server
 from autotune.servers.server import Demand, Share
-from autotune.servers.tfserving_files import batching_class
+from autotune.servers.tfserving.files import batching_class
 from tests.discover.models import BATCHING, write_model
 from tests.servers.support import hollow_model
 

@@ -13,9 +13,9 @@ from autotune.launch import Symbol, fill
 from autotune.servers import demos
 from autotune.servers.assemble import demand_for
 from autotune.servers.catalog import open_server
-from autotune.servers.saved_model import WARMUP_FILE
 from autotune.servers.server import Demand, Share
-from autotune.servers.tfserving_log import explain
+from autotune.servers.tfserving.log import explain
+from autotune.servers.tfserving.saved_model import WARMUP_FILE
 from tests.host.trees import as_root
 from tests.servers.support import CASES, captured, hollow_model, without_real_server
 from tests.support import autotune, autotune_json
@@ -259,14 +259,14 @@ def test_a_failed_build_leaves_nothing_that_looks_like_a_model(tmp_path, monkeyp
     builder.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(builder))
     with pytest.raises(RunFailed, match="Cannot build demo:dssm: No space left"):
-        demos.build_demo("dssm", tmp_path / "cache" / "dssm", print)
+        demos.find_demo("tfserving", "demo:dssm").build(tmp_path / "cache" / "dssm", print)
     assert [path.name for path in (tmp_path / "cache").iterdir()] == [".dssm.lock"]
 
 
 @as_root
 def test_root_uses_no_cache_that_another_user_can_write(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    base = demos.demo_base("dssm")
+    base = demos.find_demo("tfserving", "demo:dssm").base()
     assert base.is_relative_to(tmp_path)
     os.chown(hollow_model(base / "1") / "saved_model.pb", 65534, 65534)
-    assert not demos.demo_base("dssm").is_relative_to(tmp_path)
+    assert not demos.find_demo("tfserving", "demo:dssm").base().is_relative_to(tmp_path)

@@ -9,12 +9,14 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 from autotune.errors import BadInput, Infeasible, RunFailed
+from autotune.files.document import Document
 from autotune.files.study_file import ServerSpec
 from autotune.knobs import IntRange, normalise, spell
 from autotune.launch import Symbol, fill
+from autotune.servers.catalog import check_settings
 from autotune.servers.server import Batches, Demand, Share
 from autotune.servers.triton import program, wheel
-from autotune.servers.triton.knobs import KNOB_NAMES, parser_for
+from autotune.servers.triton.knobs import ACCEPTS
 from autotune.servers.triton.server import Triton
 from tests.nvml import fake_gpus  # noqa: F401
 from tests.servers.triton_models import CALLER, ONNX, PYTHON, TENSORS, ensemble, model
@@ -203,7 +205,8 @@ def test_an_ensembles_members_are_tuned_in_its_place(tmp_path):
     server = opened(ensemble(tmp_path, limit=4))
     knobs = knobs_of(server)
     assert {name.partition(".")[0] for name in knobs} == {"echo", "negate"}
-    assert all(parser_for(name)(knob.default) == knob.default for name, knob in knobs.items())
+    defaults = {name: knob.default for name, knob in knobs.items()}
+    assert check_settings(defaults, server.spec, Document(), "settings") == defaults
     assert knobs["echo.max_batch_size"].accepts.low == server.signature().max_rows == 4
     assert knobs["negate.intra_op_thread_count"].threads_of == ("negate.cpu_instances",)
     changes = server.companions(baseline(server) | {"echo.cpu_instances": 3}, SHARE)
@@ -314,4 +317,4 @@ def test_the_knob_table_is_true(tmp_path, gpus):
         (name, k.help, spell(k.default), shown(k.search) + " (when named)" * k.named_only)
         for name, k in knobs_of(server, cpus=16).items()
     ]
-    assert [name for name in KNOB_NAMES if f"`{name}`" not in table] == []
+    assert [name for name in ACCEPTS if f"`{name}`" not in table] == []

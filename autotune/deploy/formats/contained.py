@@ -11,7 +11,7 @@ from autotune.files.profile import Profile
 from autotune.files.study_file import NO_PROTOCOL, ServerSpec
 from autotune.host.engine_line import secret_variables
 from autotune.host.root import Host
-from autotune.servers.image import KINDS
+from autotune.servers.image import listens
 
 # The releases whose flags and files the servers' modules were written against.
 OFFICIAL_IMAGES = {
@@ -27,8 +27,8 @@ def contained_deployment(
 ) -> tuple[Deployment, list[str]]:
     spec = profile.server
     caveats: list[str] = []
-    if spec and (spec.kind not in KINDS or spec.protocol == NO_PROTOCOL):
-        what = "runs and ends" if spec.kind in KINDS else "runs inside your own program"
+    if spec and not listens(spec):
+        what = "runs and ends" if spec.protocol == NO_PROTOCOL else "runs inside your own program"
         raise BadInput(
             f"The profile starts no server: it {what}.",
             "Use --format server, and copy its files into your image.",

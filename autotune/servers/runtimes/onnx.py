@@ -1,7 +1,7 @@
 """ONNX Runtime, inside the user's own workers."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -17,7 +17,7 @@ from autotune.load.tensors import Signature
 from autotune.load.traffic import Target
 from autotune.servers.onnx_model import read_signature
 from autotune.servers.runtimes.runtime import MOST_THREADS, Runtime, splits
-from autotune.servers.server import Demand, Share
+from autotune.servers.server import Demand, Parser, Share, parsers_of
 
 INTRA_OP, INTER_OP = "intra_op_num_threads", "inter_op_num_threads"
 MODE, LEVEL, ARENA = "execution_mode", "graph_optimization_level", "enable_cpu_mem_arena"
@@ -77,20 +77,20 @@ def onnx_knobs(cpus: int, cores: int, demand: Demand, gpus: int) -> list[Knob]:
 
 
 _KNOBS = {knob.name: knob for knob in onnx_knobs(1, 1, Demand(1, 1, 1), 1)}
-KNOB_NAMES = tuple(_KNOBS)
-
-
-def parser_for(name: str) -> Callable[[Value], Value] | None:
-    return _KNOBS[name].accepts.parse if name in _KNOBS else None
 
 
 class OnnxRuntime(Runtime):
+    own_keys = ("model", "gpus")
     title = "ONNX Runtime"
 
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
         super().__init__(spec, here, "model.onnx")
         self.target = Target("direct", str(self.spec.model_name))
         self.takes_best_gpu = _built_for_cuda()
+
+    @classmethod
+    def parsers(cls, spec: ServerSpec | None) -> Mapping[str, Parser]:
+        return parsers_of(_KNOBS.values())
 
     def locate(self, path: Path) -> Path:
         if os.path.isdir(path):
@@ -156,6 +156,9 @@ class OnnxRuntime(Runtime):
     @cached_property
     def _gpus(self) -> int:
         return len(visible_gpus(self.spec.gpus, os.environ | self.spec.env))
+
+
+SERVER = OnnxRuntime
 
 
 def _built_for_cuda() -> bool:

@@ -10,28 +10,26 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from autotune.errors import BadInput, Problem
+from autotune.errors import BadInput
 from autotune.files.study_file import LoadSpec, ServerSpec
 from autotune.host.allocator import ALLOCATOR
 from autotune.knobs import Value
 from autotune.launch import Launch, Process, Symbol
 from autotune.servers import demos
+from autotune.servers.causes import Cause
 from autotune.servers.runtimes.module import render
-from autotune.servers.server import Cause, Engine, Server, Share, refuse_keys, refuse_remote
+from autotune.servers.server import Engine, Server, Share, refuse_remote
 
 MOST_THREADS = 4096
-_NOT_FOR_RUNTIMES = ("command", "path", "protocol", "binary", "embedded", "signature")
 _SAMPLED_BYTES = 2**16
 
 
 class Runtime(Server):
     in_process = True
-    defaults_must_start = True
     default_port = 0
     title: str  # as its makers write it
 
     def __init__(self, spec: ServerSpec, here: bool, demo_file: str = "") -> None:
-        refuse_keys(spec, *_NOT_FOR_RUNTIMES, "model_version")
         refuse_remote(spec)
         self._demo = demos.find_demo(spec.kind, spec.model)
         self.is_demo = self._demo is not None
@@ -48,7 +46,7 @@ class Runtime(Server):
         if here and not self._installed:
             raise BadInput(
                 f"{self.title} is not installed beside autotune.",
-                f"In autotune's checkout, run: {sys.executable} -m pip install '.[{spec.kind}]'",
+                f"Install it: {sys.executable} -m pip install {spec.kind}",
             )
         resolved = {"model": model, "model_name": spec.model_name or name, "directory": None}
         self.spec = spec.model_copy(update=resolved)
@@ -120,9 +118,6 @@ class Runtime(Server):
         if (allocator := settings.get(ALLOCATOR, "glibc")) == "glibc":
             return []
         return [f"A program that imports the module must itself start with {allocator} preloaded."]
-
-    def problems(self) -> list[Problem]:
-        return []
 
     def explain(self, log: str) -> Cause | None:
         found = re.search(r"^The worker did not start: (.*)", log, re.MULTILINE)

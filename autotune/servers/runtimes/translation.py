@@ -1,7 +1,7 @@
 """CTranslate2's translator, inside the user's own workers."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from autotune.files.study_file import LoadSpec, ServerSpec
@@ -11,7 +11,7 @@ from autotune.load.tensors import Signature
 from autotune.load.traffic import Target
 from autotune.servers.runtimes.runtime import MOST_THREADS, Runtime, splits
 from autotune.servers.runtimes.translation_model import find_translator
-from autotune.servers.server import Batches, Demand, Share, refuse_keys
+from autotune.servers.server import Batches, Demand, Parser, Share, parsers_of
 
 INTER, INTRA = "inter_threads", "intra_threads"
 COMPUTE_TYPE, BEAM_SIZE, MAX_LENGTH = "compute_type", "beam_size", "max_decoding_length"
@@ -75,21 +75,20 @@ def translation_knobs(cpus: int, own_threads: int, demand: Demand) -> list[Knob]
 
 
 _KNOBS = {knob.name: knob for knob in translation_knobs(1, 1, Demand(USUAL_BATCH, 1, 1))}
-KNOB_NAMES = tuple(_KNOBS)
-
-
-def parser_for(name: str) -> Callable[[Value], Value] | None:
-    return _KNOBS[name].accepts.parse if name in _KNOBS else None
 
 
 class CTranslate2(Runtime):
+    own_keys = ("model",)
     title = "CTranslate2"
     takes_best_gpu = False  # it is tuned on the CPU
 
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
-        refuse_keys(spec, "gpus")
         super().__init__(spec, here)
         self.target = Target("sentences", str(self.spec.model_name), path=str(self.model))
+
+    @classmethod
+    def parsers(cls, spec: ServerSpec | None) -> Mapping[str, Parser]:
+        return parsers_of(_KNOBS.values())
 
     def locate(self, path: Path) -> Path:
         return find_translator(path)
@@ -140,3 +139,6 @@ class CTranslate2(Runtime):
     def _own_threads(self, cpus: int) -> int:
         inherited = (os.environ | self.spec.env).get("OMP_NUM_THREADS", "")
         return (inherited.isdecimal() and int(inherited)) or min(_OWN_THREADS, cpus)
+
+
+SERVER = CTranslate2

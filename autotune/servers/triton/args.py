@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from autotune.errors import BadInput, Problem
 from autotune.launch import Symbol, Template
-from autotune.servers.server import Share
+from autotune.servers.server import NO_TLS, Share, whole_flag
 from autotune.servers.triton.config import CONFIG
 from autotune.servers.triton.knobs import THREADS
 from autotune.servers.triton.models import ONNX, Model
@@ -90,19 +90,16 @@ class Args:
         for name, key in TAKEN.items():
             if self.all(name):
                 raise BadInput(f"server.args: the study sets --{name}.", f"Give it in {key}.")
-        self.ports = {name: self._port(name) or usual for name, usual in PORTS.items()}
+        self.ports = {
+            name: whole_flag(f"{name}-port", self.last(f"{name}-port") or "0") or usual
+            for name, usual in PORTS.items()
+        }
 
     def all(self, name: str) -> list[str]:
         return values_of(self._flags, name)
 
     def last(self, name: str) -> str:
         return ["", *self.all(name)][-1]
-
-    def _port(self, endpoint: str) -> int:
-        text = self.last(f"{endpoint}-port") or "0"
-        if not (text.isascii() and text.isdecimal()):
-            raise BadInput(f"server.args: --{endpoint}-port is {text!r}.", "Give a whole number.")
-        return int(text)
 
     def allows(self, endpoint: str) -> bool:
         return self.last(f"allow-{endpoint}").lower() not in ("false", "off", "0")
@@ -158,7 +155,7 @@ class Args:
     def problems(self) -> list[Problem]:
         switches = (self.last(name).lower() for name in ("grpc-use-ssl", "grpc-use-ssl-mutual"))
         if any(value in ("true", "on", "1") for value in switches):
-            return [Problem("Trials are measured without TLS.", "Exports keep it.")]
+            return [NO_TLS]
         return []
 
 

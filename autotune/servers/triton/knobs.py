@@ -1,7 +1,6 @@
 """The knobs that a model's config allows, and where an expert would start."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 from autotune.knobs import BATCH_LIMIT, Choice, IntRange, Knob, Settings, Value
@@ -37,13 +36,6 @@ ACCEPTS: dict[str, IntRange | Choice] = {
     ARENA: Choice((0, 1)),
     HOST_POLICY: Choice(("none", "split")),
 }
-KNOB_NAMES = tuple(ACCEPTS)
-
-
-def parser_for(name: str) -> Callable[[Value], Value] | None:
-    own = name.rpartition(".")[2]
-    accepts = ACCEPTS.get(own if device_of(own) is None else CPU_INSTANCES)
-    return accepts.parse if accepts else None
 
 
 def device_of(name: str) -> int | None:

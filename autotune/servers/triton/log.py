@@ -1,60 +1,61 @@
 """Why Triton did not start, from what it printed."""
 
-import re
+from dataclasses import replace
 
-from autotune.servers.server import WRONG_BUILD, Cause
+from autotune.servers.causes import WRONG_BUILD, Cause, Sign, first_sign
 
 _CHECK = "`autotune doctor --server triton --model` checks a config."
 _LOAD_ERROR = r"failed to load '[^']*' version \d+: (?:[A-Z][\w ]*?: )?"
 
-# The first pattern that matches wins: pattern, words before its group, remedy, fatal.
-_CAUSES = (
+# The first that matches wins.
+_SIGNS = (
     WRONG_BUILD,
-    (
+    Sign(
         r"unrecognized option '(--[\w-]+)",
         "the server does not know the flag ",
         "Use a newer Triton.",
-        True,
+        fatal=True,
     ),
-    (
+    Sign(
         r"(std::bad_alloc|Failed to allocate memory.*|(?:CUDA.*)?out of memory.*|MemoryError.*)",
         "out of memory: ",
-        "",
-        False,
     ),
-    (
+    Sign(
         r"((?:Unable to initialize|Failed to increase the) shared memory.*?)(?:\. If you|$)",
         "",
         "Give /dev/shm more room, as Docker's --shm-size does.",
-        False,
     ),
-    (r"Socket '(.*?)' already in use", "another process listens on ", "", False),
-    (r"(Unable to set NUMA .*)", "", "", False),
-    (
+    Sign(r"Socket '(.*?)' already in use", "another process listens on "),
+    Sign(r"(Unable to set NUMA .*)"),
+    Sign(
         r"(ModuleNotFoundError: No module named '.*?')",
         "the model cannot be loaded: ",
         "Install that package for the server's Python. The embedded one is bin/python in "
         "~/.cache/autotune/tritonserver-*, and its numpy must stay below 2.",
-        True,
+        fatal=True,
     ),
-    (
+    Sign(
         r"unable to find backend library for backend ('.*?')",
         "the server lacks the backend ",
         "Use a build of Triton that has it.",
-        True,
+        fatal=True,
     ),
-    (r"Error parsing text-format inference\.ModelConfig: (.*)", "its config: ", _CHECK, True),
-    (r"Poll failed for model directory '.*?': (.*)", "its config: ", _CHECK, True),
-    (_LOAD_ERROR + "(.*)", "the model cannot be loaded: ", _CHECK, True),
-    (r"^E\d{4} .*?\] (.*ensemble .*)", "", _CHECK, True),
-    (r"^error: (.*)", "", "", False),
+    Sign(
+        r"Error parsing text-format inference\.ModelConfig: (.*)",
+        "its config: ",
+        _CHECK,
+        fatal=True,
+    ),
+    Sign(r"Poll failed for model directory '.*?': (.*)", "its config: ", _CHECK, fatal=True),
+    Sign(_LOAD_ERROR + "(.*)", "the model cannot be loaded: ", _CHECK, fatal=True),
+    Sign(r"^E\d{4} .*?\] (.*ensemble .*)", "", _CHECK, fatal=True),
+    Sign(r"^error: (.*)"),
 )
 
 
 def explain(log: str) -> Cause | None:
-    for pattern, lead, remedy, fatal in _CAUSES:
-        if match := re.search(pattern, log, re.MULTILINE):
-            # Newer versions write each message as a quoted string, with its line ends escaped.
-            words = match[1].split("\\n")[0].replace('\\"', "'").strip('" |').rstrip(".")
-            return Cause(lead + words, remedy, fatal)
-    return None
+    if not (cause := first_sign(_SIGNS, log)):
+        return None
+    # Newer versions write each message as a quoted string, with its line ends escaped.
+    words = cause.text.split("\\n")[0].replace('\\"', "'").strip('" |').rstrip(".")
+    return replace(cause, text=words)

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from autotune.errors import Problem
 from autotune.host.gpus import Gpu
 from autotune.servers.triton.checks import batching, ensemble, instances, layout, tensors
-from autotune.servers.triton.config import refuse
 from autotune.servers.triton.folder import ModelFolder
-
-__all__ = ["check_model", "refuse"]
 
 
 def check_model(

@@ -6,14 +6,15 @@ from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 
 from autotune.errors import Problem
 from autotune.knobs import BATCH_LIMIT, Value
+from autotune.servers.server import refused_above
 from autotune.servers.triton.args import Args
 from autotune.servers.triton.instances import CPU
 from autotune.servers.triton.knobs import HOST_POLICY, device_of
 from autotune.servers.triton.models import Model
 
 
-def problems(model: Model, args: Args | None = None) -> list[Problem]:
-    config, name, found, args = model.completed, model.name, [], args or Args(())
+def problems(model: Model, args: Args) -> list[Problem]:
+    config, name, found = model.completed, model.name, []
 
     def add(cause: str, remedy: str = "") -> None:
         found.append(Problem(cause, remedy))
@@ -56,10 +57,7 @@ def caveats(model: Model, settings: Mapping[str, Value], is_asked: bool) -> list
     found = []
     rows = int(settings.get(BATCH_LIMIT, 0))
     if is_asked and 0 < rows < model.completed.max_batch_size:
-        found.append(
-            f"Requests of more than {rows} row{'s' * (rows != 1)} are now refused. "
-            "If clients send larger ones, study again with --max-rows."
-        )
+        found.append(refused_above(rows))
     devices = {device_of(name) for name, count in settings.items() if count} - {None}
     if CPU in devices and len(devices) > 1:
         found.append(

@@ -1,7 +1,6 @@
 """Which tritonserver runs: the user's own, or the embedded one out of NVIDIA's wheel."""
 
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from tritonclient.grpc.model_config_pb2 import ModelInstanceGroup
 from autotune.errors import BadInput
 from autotune.files.study_file import ServerSpec
 from autotune.launch import Symbol, Template
-from autotune.servers.server import Engine
+from autotune.servers.server import Engine, find_binary, wants_embedded
 from autotune.servers.triton.models import ONNX, Model
 from autotune.servers.triton.wheel import VERSION, Wheel, why_not_here
 
@@ -79,11 +78,7 @@ class Embedded(Program):
 
 
 def find_program(spec: ServerSpec, models: Sequence[Model], is_demo: bool, here: bool) -> Program:
-    if spec.image:
-        inside = spec.binary or PROGRAM
-        return Program(Engine(PROGRAM, False, f"{inside} in {spec.image}"), inside)
-    found = shutil.which(spec.binary or PROGRAM)
-    if here and (spec.embedded or (is_demo and not found and not spec.binary)):
+    if wants_embedded(spec, PROGRAM, is_demo, here):
         if reason := why_not_here():
             raise BadInput(f"{reason}.", GET_THE_SERVER)
         for model in models:
@@ -92,17 +87,10 @@ def find_program(spec: ServerSpec, models: Sequence[Model], is_demo: bool, here:
                     f"The embedded Triton cannot run {model.name}: {lack}.", GET_THE_SERVER
                 )
         return Embedded(models)
-    if here and not found and spec.binary:
-        raise BadInput(
-            f"The server's binary {spec.binary} does not exist, or is not executable.",
-            "Check the path and its mode.",
-        )
-    if here and not found:
-        embedded = " Or use --embedded, which installs NVIDIA's wheel."
-        can = not any(map(_beyond_the_wheel, models))
-        raise BadInput(f"{PROGRAM} is not on PATH.", GET_THE_SERVER + embedded * can)
-    path = os.path.abspath(found) if found else spec.binary or PROGRAM
-    return Program(Engine(PROGRAM, False, path), path)
+    can = not any(map(_beyond_the_wheel, models))
+    remedy = GET_THE_SERVER + " Or use --embedded, which installs NVIDIA's wheel." * can
+    path, engine = find_binary(spec, PROGRAM, here, remedy)
+    return Program(engine, path)
 
 
 def _beyond_the_wheel(model: Model) -> str | None:

@@ -12,17 +12,16 @@ from autotune.launch import Launch, Process, Symbol, Template
 from autotune.load.tensors import Signature
 from autotune.load.traffic import Target
 from autotune.servers import demos
+from autotune.servers.causes import Cause
 from autotune.servers.server import (
     Batches,
-    Cause,
     Demand,
+    Parser,
     Server,
     Share,
     default_concurrency,
     refuse_inert,
-    refuse_keys,
     refuse_remote,
-    refuse_two_engines,
 )
 from autotune.servers.triton import notes
 from autotune.servers.triton.args import PORT_STEP, Args
@@ -33,12 +32,13 @@ from autotune.servers.triton.edit import diff
 from autotune.servers.triton.folder import open_folder
 from autotune.servers.triton.instances import names_devices, policy_flags
 from autotune.servers.triton.knobs import (
+    ACCEPTS,
+    CPU_INSTANCES,
     HOST_POLICY,
-    KNOB_NAMES,
+    device_of,
     ensemble_limit,
     model_guesses,
     model_knobs,
-    parser_for,
     prefixed,
 )
 from autotune.servers.triton.log import explain
@@ -50,31 +50,27 @@ from autotune.servers.triton.models import (
     served_version,
     signature_of,
 )
-from autotune.servers.triton.program import MODELS, find_program
+from autotune.servers.triton.program import MODELS, PROGRAM, find_program
 from autotune.servers.triton.tuned import Tuned, batches_of, tune
-
-__all__ = ["KNOB_NAMES", "Triton", "parser_for"]
 
 ENDPOINTS = {"kserve-grpc": "grpc", "kserve-http": "http"}
 
 
 class Triton(Server):
-    defaults_must_start = True
+    program = PROGRAM
+    own_keys = ("model", "model_version", "binary", "embedded", "args", "protocol", "gpus")
     port_step = PORT_STEP
 
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
         _check(spec)
         self._args = Args(spec.args)
-        self._demo = demo = demos.find_demo("triton", spec.model)
+        self._demo = demo = demos.find_demo("triton", spec.model, spec.model_version)
         self.is_demo = demo is not None
         self._warnings: list[Problem] = []
         gpus = visible_gpus(spec.gpus, os.environ | spec.env) if here else []
         self._missing: list[Problem] = []  # `doctor` can do without the model's files
         self._rows = None
         if demo:
-            if spec.model_version not in (None, demos.VERSION):
-                message = f"{demo.model} has no version {spec.model_version}."
-                raise BadInput(message, "Leave it out.")
             model, version, self.bulk_load = demo.model, demos.VERSION, demo.bulk_load
             self._models = [demo_model(demo, demo.base())]
         else:
@@ -121,6 +117,15 @@ class Triton(Server):
             "directory": None,
         }
         self.spec = spec.model_copy(update=resolved)
+
+    @classmethod
+    def parsers(cls, spec: ServerSpec | None) -> Mapping[str, Parser]:
+        return {name: accepts.parse for name, accepts in ACCEPTS.items()}
+
+    @classmethod
+    def parser_name(cls, knob: str) -> str:
+        own = knob.rpartition(".")[2]
+        return own if device_of(own) is None else CPU_INSTANCES
 
     def prepare(self, say: Callable[[str], None]) -> None:
         refuse(self._missing)
@@ -263,12 +268,13 @@ class Triton(Server):
         }
 
 
+SERVER = Triton
+
+
 def _check(spec: ServerSpec) -> None:
-    refuse_keys(spec, "command", "path", "signature")
     if spec.protocol not in (None, *ENDPOINTS):
         raise BadInput(
             f"A triton study speaks {' or '.join(ENDPOINTS)}, not {spec.protocol}.",
             "Choose one of those, or leave server.protocol out.",
         )
     refuse_remote(spec)
-    refuse_two_engines(spec)

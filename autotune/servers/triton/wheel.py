@@ -7,7 +7,6 @@ our environment.
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from autotune.errors import RunFailed
-from autotune.servers.cache import cached, make_once
+from autotune.servers.cache import cached, make_once, run_step
 
 VERSION = "2.51"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -127,18 +126,4 @@ def _installers(python: Path) -> Iterator[list[str | Path]]:
 
 
 def _run(command: Sequence[str | Path], lock: int | None) -> str | None:
-    """Why it failed, if it did."""
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=INSTALL_SECONDS,
-            cwd="/",  # `python -m` would import from the working directory
-            umask=0o022,
-            pass_fds=[] if lock is None else [lock],
-        )
-    except subprocess.TimeoutExpired:
-        return f"it took over {INSTALL_SECONDS}s."
-    lines = done.stderr.decode(errors="replace").strip().splitlines()
-    return (lines[-1] if lines else f"exit code {done.returncode}") if done.returncode else None
+    return run_step(command, lock, INSTALL_SECONDS)

@@ -1,7 +1,6 @@
 """TensorFlow Serving: the real tensorflow_model_server, or the embedded engine in its place."""
 
 import os
-import shutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -14,29 +13,33 @@ from autotune.knobs import BATCH_LIMIT, Knob, Settings, Value, normalise
 from autotune.launch import Launch, Process, Symbol, Template
 from autotune.load.tensors import DEFAULT_SIGNATURE, Signature
 from autotune.load.traffic import Target
-from autotune.servers import demos, saved_model, tfserving_log
+from autotune.servers import demos
+from autotune.servers.causes import Cause
 from autotune.servers.server import (
     Batches,
-    Cause,
     Demand,
     Engine,
+    Parser,
     Server,
     Share,
     default_concurrency,
+    find_binary,
+    parsers_of,
     refuse_inert,
-    refuse_keys,
     refuse_remote,
-    refuse_two_engines,
+    refused_above,
+    wants_embedded,
 )
-from autotune.servers.tfserving_args import EMBEDDED_MODULE, PLATFORM, Args, inert_knobs
-from autotune.servers.tfserving_files import (
+from autotune.servers.tfserving import saved_model
+from autotune.servers.tfserving.args import EMBEDDED_MODULE, PLATFORM, Args, inert_knobs
+from autotune.servers.tfserving.files import (
     TextFile,
     batching_text,
     batching_values,
     one_line,
     parse_batching,
 )
-from autotune.servers.tfserving_knobs import (
+from autotune.servers.tfserving.knobs import (
     DEFAULT_BATCH_SIZE,
     FALLBACKS,
     INTER_OP,
@@ -45,7 +48,8 @@ from autotune.servers.tfserving_knobs import (
     tfserving_guesses,
     tfserving_knobs,
 )
-from autotune.servers.tfserving_models import open_models
+from autotune.servers.tfserving.log import explain
+from autotune.servers.tfserving.models import open_models
 
 PROGRAM = "tensorflow_model_server"
 PROTOCOL = "tfserving-grpc"
@@ -55,12 +59,17 @@ GET_THE_SERVER = (
     "--server-binary. Or use --embedded, which runs the model in TensorFlow itself."
 )
 _EMBEDDED = (sys.executable, "-m", EMBEDDED_MODULE)
-_EVERYWHERE = "open on every interface"
 _USUAL_BATCHING = f"{BATCH_LIMIT} {{ value: {DEFAULT_BATCH_SIZE} }}"
 
 
 class TfServing(Server):
-    defaults_must_start = True
+    program = PROGRAM
+    own_keys = (
+        *("model", "model_version", "signature", "binary", "embedded", "args", "protocol", "gpus"),
+        *("models_file", "models_config", "batching_file", "batching_config"),
+    )
+    # It drains nothing on SIGTERM, and as a container's first process it ignores that.
+    stop_signal = "SIGKILL"
     default_port = 8500
 
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
@@ -71,14 +80,12 @@ class TfServing(Server):
         file = TextFile.of(spec.batching_file, spec.batching_config, "batching_config")
         self._batching = file and parse_batching(file)
         self._models, given = open_models(spec)
-        model, present = given or demos.DEFAULT_DEMO, None
-        self.is_demo = model.startswith(demos.PREFIX)
-        signature = spec.signature
-        if self.is_demo:
-            self._demo = name = demos.demo_name(model)
-            model, self._base, version = demos.PREFIX + name, demos.demo_base(name), demos.VERSION
-            if spec.model_version not in (None, version):
-                raise BadInput(f"{model} has no version {spec.model_version}.", "Leave it out.")
+        self._demo = demo = demos.find_demo("tfserving", given, spec.model_version)
+        self.is_demo = demo is not None
+        embedded = wants_embedded(spec, PROGRAM, self.is_demo, here)
+        model, signature, present = given or "", spec.signature, None
+        if demo:
+            model, name, self._base, version = demo.model, demo.name, demo.base(), demos.VERSION
             signature = signature or DEFAULT_SIGNATURE
         elif here or spec.model_version is None or os.path.exists(model):
             self._base, version = saved_model.locate(Path(model).absolute(), spec.model_version)
@@ -92,7 +99,7 @@ class TfServing(Server):
         self._models.pin(version, present)
         if here and not self.is_demo:
             signature = self._model.signature_name
-        self._program, self.engine = _engine(spec, self.is_demo, here)
+        self._program, self.engine = _engine(spec, embedded, here)
         name = spec.model_name or self._models.name or name
         self.target = Target(PROTOCOL, name, version, signature)
         resolved = {
@@ -110,6 +117,11 @@ class TfServing(Server):
         }
         self.spec = spec.model_copy(update=resolved)
 
+    @classmethod
+    def parsers(cls, spec: ServerSpec | None) -> Mapping[str, Parser]:
+        demand = Demand(rows=(spec and spec.max_rows) or 1, in_flight=1, concurrency=1)
+        return parsers_of(tfserving_knobs(1, 1, demand, {}))
+
     @cached_property
     def _model(self) -> saved_model.SavedModel:
         return saved_model.read_saved_model(self._folder(), self._signature_name)
@@ -118,12 +130,12 @@ class TfServing(Server):
         return saved_model.version_folder(self._base, self._version)
 
     def prepare(self, say: Callable[[str], None]) -> None:
-        if self.is_demo:
-            demos.build_demo(self._demo, self._base, say)
+        if self._demo:
+            self._demo.build(self._base, say)
 
     def default_load(self) -> LoadSpec:
-        if self.is_demo:
-            return demos.DEMOS[self._demo]
+        if self._demo:
+            return self._demo.load
         warmup = str(self._model.warmup) if self._model.warmup else None
         return LoadSpec(concurrency=default_concurrency(), input_data=warmup)
 
@@ -204,10 +216,7 @@ class TfServing(Server):
         if not settings.get("enable_batching"):
             return caveats
         if rows := settings.get("max_batch_size"):
-            caveats.append(
-                f"Requests of more than {rows} row{'s' * (rows != 1)} are refused. "
-                "If clients send larger ones, study again with --max-rows."
-            )
+            caveats.append(refused_above(int(rows)))
         inputs = self._model.signature.inputs if not self.is_demo and self._base.is_dir() else ()
         varying = [spec.name for spec in inputs if not spec.shape or -1 in spec.shape[1:]]
         if varying and not (self._batching and self._batching.pad_variable_length_inputs):
@@ -228,7 +237,7 @@ class TfServing(Server):
         return self._args.problems(demand.concurrency, demand.in_flight)
 
     def explain(self, log: str) -> Cause | None:
-        cause = tfserving_log.explain(log)
+        cause = explain(log)
         if cause and cause.fatal and self.is_demo and self.engine.embedded:
             return replace(cause, remedy=f"Remove {self._base}, and it will be built again.")
         return cause
@@ -256,31 +265,21 @@ class TfServing(Server):
         ]
 
 
+SERVER = TfServing
+
+
 def _check(spec: ServerSpec) -> None:
-    refuse_keys(spec, "command", "path")
     if spec.protocol not in (None, PROTOCOL):
         raise BadInput(
             f"A tfserving study speaks {PROTOCOL}, not {spec.protocol}.",
             "Leave server.protocol out, or describe the server with `kind: command`.",
         )
     refuse_remote(spec)
-    refuse_two_engines(spec)
 
 
-def _engine(spec: ServerSpec, is_demo: bool, here: bool) -> tuple[tuple[str, ...], Engine]:
-    if spec.image:
-        inside = spec.binary or PROGRAM
-        return (inside,), Engine(PROGRAM, False, f"{inside} in {spec.image}", _EVERYWHERE)
-    found = shutil.which(spec.binary or PROGRAM)
-    if here and (spec.embedded or (is_demo and not found and not spec.binary)):
+def _engine(spec: ServerSpec, embedded: bool, here: bool) -> tuple[tuple[str, ...], Engine]:
+    if embedded:
         about = "embedded engine (TensorFlow's runtime and batch scheduler, not the real server)"
         return _EMBEDDED, Engine("embedded", True, about, "loopback only")
-    if here and not found and spec.binary:
-        raise BadInput(
-            f"The server's binary {spec.binary} does not exist, or is not executable.",
-            "Check the path and its mode.",
-        )
-    if here and not found:
-        raise BadInput(f"{PROGRAM} is not on PATH.", GET_THE_SERVER)
-    program = os.path.abspath(found) if found else spec.binary or PROGRAM
-    return (program,), Engine(PROGRAM, False, program, _EVERYWHERE)
+    path, engine = find_binary(spec, PROGRAM, here, GET_THE_SERVER)
+    return (path,), replace(engine, reach="open on every interface")

@@ -15,7 +15,7 @@ from autotune.errors import BadInput, Problem, nearest_name
 from autotune.files.study_file import ServerSpec
 from autotune.load.tf_protos import model_server_config_pb2
 from autotune.servers.server import on_host
-from autotune.servers.tfserving_files import TextFile, is_models_file, one_line
+from autotune.servers.tfserving.files import TextFile, is_models_file, one_line
 
 _EXAMPLE = 'model_config_list { config { name: "ranker" base_path: "/models/ranker" } }'
 

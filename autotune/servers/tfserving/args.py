@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from autotune.errors import BadInput, Problem
 from autotune.knobs import BATCH_LIMIT
 from autotune.launch import Symbol, Template
-from autotune.servers.server import Share
-from autotune.servers.tfserving_files import TUNED
-from autotune.servers.tfserving_knobs import INTER_OP, INTRA_OP
+from autotune.servers.server import NO_TLS, Share, whole_flag
+from autotune.servers.tfserving.files import TUNED
+from autotune.servers.tfserving.knobs import INTER_OP, INTRA_OP
 
 EMBEDDED_MODULE = "autotune.engines.tfserving"
 SESSION = "tensorflow_session_parallelism"
@@ -76,14 +76,10 @@ class Args:
         for name in sorted(TAKEN.keys() & self.flags.keys()):
             raise BadInput(f"server.args: the study sets --{name}.", f"Give it in {TAKEN[name]}.")
         self._in_image = in_image
-        self.port, self.rest_port, self._threads = map(self._number, ("port", REST_PORT, THREADS))
+        self.port, self.rest_port, self._threads = (
+            whole_flag(name, self.flags.get(name, "0")) for name in ("port", REST_PORT, THREADS)
+        )
         self.port_step = PORT_STEP if self.rest_port else 1
-
-    def _number(self, name: str) -> int:
-        text = self.flags.get(name, "0")
-        if not (text.isascii() and text.isdecimal()):
-            raise BadInput(f"server.args: --{name} is {text!r}.", "Give a whole number.")
-        return int(text)
 
     def words(self, share: Share) -> list[Template]:
         """The user's flags, with ours where those would not do."""
@@ -126,7 +122,7 @@ class Args:
             )
             problems.append(Problem(cause))
         if self.flags.get(_TLS[0]) or is_on(self.flags.get(_TLS[1])):
-            problems.append(Problem("Trials are measured without TLS.", "Exports keep it."))
+            problems.append(NO_TLS)
         return problems
 
 

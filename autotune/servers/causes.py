@@ -1,0 +1,47 @@
+"""Why a server did not start, or died, from what it printed."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MOST_CHARACTERS = 300
+_TROUBLE = re.compile(r"error|exception|fatal|panic|fail|cannot|out of memory", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Cause:
+    text: str
+    remedy: str = ""
+    fatal: bool = False  # no settings can mend it, so the study stops
+
+
+class Sign(NamedTuple):
+    """Words in a log that give a cause away."""
+
+    pattern: str  # its first group is quoted in the cause
+    lead: str = ""  # what is said before that
+    remedy: str = ""
+    fatal: bool = False
+
+
+# The loader's words are the same for any server.
+WRONG_BUILD = Sign(
+    r"(error while loading shared libraries: .*|version `.*' not found.*)",
+    remedy="Use a build of the server that suits this host.",
+    fatal=True,
+)
+
+
+def first_sign(signs: Iterable[Sign], log: str) -> Cause | None:
+    for sign in signs:
+        if match := re.search(sign.pattern, log, re.MULTILINE):
+            return Cause(sign.lead + match[1].strip().rstrip("."), sign.remedy, sign.fatal)
+    return None
+
+
+def last_trouble(log: str) -> Cause | None:
+    """For a server whose words we do not know: its last line of trouble, or its last line."""
+    lines = [line.strip() for line in log.splitlines() if line.strip()][-20:]
+    lines = list(filter(_TROUBLE.search, lines)) or lines
+    return Cause(lines[-1][:MOST_CHARACTERS]) if lines else None

@@ -1,0 +1,1 @@
+"""TensorFlow Serving: its models, flags and files, and the server made from them."""
