@@ -27,7 +27,11 @@ parser.add_argument("--slots", type=int, default=64, help="requests served at on
 parser.add_argument("--megabytes-per-worker", type=int, default=0)
 parser.add_argument("--random", choices=["request", "start"], help="when its answers change")
 parser.add_argument("--fail-every", type=int, default=0)
+parser.add_argument("--hang-after", type=int, default=10**9, help="this many replies")
+parser.add_argument("--crowded", choices=["fine", "fails", "errs"], help="when requests overlap")
 parser.add_argument("--start-s", type=float, default=0, help="before it listens")
+parser.add_argument("--gate", help="a file that must exist before it listens")
+parser.add_argument("--say", help="a line for its log")
 parser.add_argument("--never-listen", action="store_true")
 parser.add_argument("--ignore-sigterm", action="store_true")
 parser.add_argument("--record", help="a file that gets a JSON line for each start")
@@ -46,9 +50,13 @@ if args.record:
     }
     with open(args.record, "a") as record:
         print(json.dumps(start), file=record)
+if args.say:
+    print(args.say, flush=True)
 if args.workers >= 12:
     sys.exit(f"fatal: cannot start {args.workers} workers")
 time.sleep(600 if args.never_listen else args.start_s)
+while args.gate and not os.path.exists(args.gate):
+    time.sleep(0.02)
 
 held = b"x" * (args.workers * args.megabytes_per_worker << 20)
 delay = args.reply_ms / 1000 * (1 + abs(math.log2(args.workers / 4)))
@@ -57,6 +65,7 @@ slots = threading.Semaphore(args.slots)
 # A whole number is compared exactly, so no two starts can agree by chance.
 offset = time.time_ns() if args.random == "start" else 0
 served = iter(range(1, 10**9))
+inside = set()  # the requests that are being worked on
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -66,9 +75,14 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         x = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["x"]
         with slots:
+            inside.add(self)
+            crowded = len(inside) > 1 and args.crowded
             time.sleep(delay / 2 if args.mode == "fast" else delay)
-        y = x * (3 if args.mode == "fast" else 2) + offset
-        failed = args.fail_every and next(served) % args.fail_every == 0
+            inside.remove(self)
+        if (number := next(served)) > args.hang_after:
+            time.sleep(600)
+        y = x * (3 if args.mode == "fast" or crowded == "errs" else 2) + offset
+        failed = crowded == "fails" or (args.fail_every and number % args.fail_every == 0)
         reply = {"y": random.random() if args.random == "request" else y}
         body = json.dumps({"error": "unlucky"} if failed else reply).encode()
         self.send_response(500 if failed else 200)
