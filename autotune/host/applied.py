@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from autotune.errors import RunFailed
-from autotune.host.journal import RestoreKnob
+from autotune.host.journal import RestoreKnob, later_format
 from autotune.host.private import replace_private, require_private
 from autotune.host.root import ROOTS_STATE_DIR, Host
 from autotune.knobs import Settings
@@ -39,14 +39,14 @@ def read_applied(host: Host) -> Applied | None:
     require_private(path, _WHAT)
     try:
         fields = json.loads(path.read_bytes())
-        if fields.pop("format") != FORMAT:
-            raise ValueError
+        if (format := fields.pop("format")) > FORMAT:
+            raise later_format(path, format, FORMAT)
         if fields.pop("boot_id") != host.boot_id():
             return None
         return Applied(**fields | {"steps": [RestoreKnob(**step) for step in fields["steps"]]})
     except (ValueError, KeyError, TypeError, AttributeError):
         raise RunFailed(
-            f"{path}, which holds {_WHAT}, is damaged or of a later format.",
+            f"{path}, which holds {_WHAT}, is damaged.",
             "Put its values back by hand, then delete it.",
         ) from None
 

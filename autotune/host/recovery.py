@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from autotune.errors import Problem, RunFailed
-from autotune.host.journal import FORMAT, Journal, RestoreKnob, undo
+from autotune.host.journal import FORMAT, Journal, RestoreKnob, later_format, undo
 from autotune.host.lock import InUse, current_holder, host_lock, last_holder, try_lock
 from autotune.host.private import require_private
 from autotune.host.root import Host
@@ -51,11 +51,9 @@ def _has_knobs(journal: Journal) -> bool:
 
 
 def _replay(host: Host, journal: Journal, locked: bool) -> list[Problem]:
+    if (format := journal.format()) > FORMAT:
+        raise later_format(journal.path, format, FORMAT)
     header, steps = journal.header(), journal.steps()
-    if header and header.format > FORMAT:
-        raise RunFailed(
-            f"{journal.path} was left by a later autotune.", "Run `revert` with that version."
-        )
     if header is None or header.boot_id != host.boot_id() or not steps:
         journal.path.unlink()
         return []
