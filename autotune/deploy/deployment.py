@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from autotune.errors import BadInput, DoesNotFit, Infeasible
 from autotune.files.profile import Profile
 from autotune.files.study_file import ServerSpec
-from autotune.host.engine_line import engine_process
+from autotune.host.containers.run_line import engine_process
 from autotune.host.gpus import VISIBLE, list_gpus, resolve_gpus
 from autotune.host.kernel import KERNEL_KNOBS, KernelKnob
 from autotune.host.placement import split_cpus

@@ -3,10 +3,9 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
-from autotune.host.engine_line import engine_process
-from autotune.host.spawn import names, own_environment, parts_of
+from autotune.host.containers.run_line import engine_process
+from autotune.host.spawn import binding_words, names, own_environment, parts_of
 from autotune.launch import Launch, Process, Symbol, Template
-from autotune.units import format_cpus
 
 # Each replica leads a session, and has signed in before it lets go of the guard's pipe.
 _GUARD = """\
@@ -170,7 +169,7 @@ def _wrapped(verb: str, program: str, *arguments: str) -> str:
 
 def _command(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
     program, *arguments = (_word(word, symbols) for word in process.argv)
-    return [" ".join([*_binding(process), program]), *arguments]
+    return [" ".join([*binding_words(process), program]), *arguments]
 
 
 def _word(template: Template, symbols: Mapping[Symbol, str]) -> str:
@@ -178,13 +177,3 @@ def _word(template: Template, symbols: Mapping[Symbol, str]) -> str:
         symbols[p] if isinstance(p, Symbol) else p and shlex.quote(p) for p in parts_of(template)
     )
     return "".join(parts) or "''"
-
-
-def _binding(process: Process) -> list[str]:
-    """By bare name, since the script is for other hosts too."""
-    cpus, policy = format_cpus(process.cpus or ()), process.memory_policy
-    if policy is None:
-        return ["taskset", "--cpu-list", cpus] if cpus else []
-    option = "membind" if policy.mode == "bind" else policy.mode
-    bound = [f"--physcpubind={cpus}"] if cpus else []
-    return ["numactl", *bound, f"--{option}={format_cpus(policy.nodes)}", "--"]

@@ -13,6 +13,7 @@ from autotune.errors import BadInput
 from autotune.files.profile import Profile
 from autotune.files.study_file import ServerSpec
 from autotune.host.private import open_to_others
+from autotune.secrets import masked
 from autotune.servers.command import filled_in
 
 MOST_FILES_SHOWN = 5
@@ -54,7 +55,8 @@ def require_trust(profile: Profile, trusted: bool, say: Callable[[str], None]) -
     say("The profile brings its own way to start the server:")
     for label, text in brought:
         if text:
-            say(f"  {label + ':':11}{text}")
+            # Whoever has yet to decide must see it all. With --trust it may go to a service's log.
+            say(f"  {label + ':':11}{masked(text) if trusted else text}")
     if not trusted:
         raise BadInput(
             "Nothing was started, because the profile is not trusted.",

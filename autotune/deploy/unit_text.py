@@ -13,7 +13,10 @@ def unit_word(text: str) -> str:
     return '"' + re.sub(r"[\0-\x1f\x7f]", lambda c: f"\\x{ord(c[0]):02x}", escaped) + '"'
 
 
+def exec_argument(text: str) -> str:
+    """systemd expands variables in a command's arguments, but not in its program's path."""
+    return unit_word(text.replace("$", "$$"))
+
+
 def exec_line(argv: Sequence[str]) -> str:
-    # systemd expands variables in the arguments, but not in the program's path.
-    words = (argv[0], *(word.replace("$", "$$") for word in argv[1:]))
-    return " ".join(map(unit_word, words))
+    return " ".join([unit_word(argv[0]), *map(exec_argument, argv[1:])])

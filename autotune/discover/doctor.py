@@ -9,7 +9,7 @@ from autotune.files.profile import HostRecord
 from autotune.files.study_file import ServerSpec
 from autotune.host.allocator import INSTALL_ALLOCATOR, allocator_knob, installed_allocators
 from autotune.host.applied import read_applied
-from autotune.host.describe import describe_host
+from autotune.host.describe import describe_host, huge_page_problems
 from autotune.host.gpus import Gpu, survey_gpus, visible_gpus
 from autotune.host.kernel import KnobState, survey
 from autotune.host.knob_files import active_word
@@ -25,14 +25,11 @@ from autotune.knobs import REPLICAS, Choice, Knob, Value
 from autotune.servers.assemble import takes_replicas
 from autotune.servers.catalog import find_servers, open_server
 from autotune.servers.demos import PREFIX
+from autotune.servers.pbtxt.file import Remark
 from autotune.servers.server import Demand, Server
 from autotune.servers.triton.checks.layout import is_config_only
-from autotune.servers.triton.config import Remark
 from autotune.servers.triton.folder import open_folder
 from autotune.servers.triton.mistakes import check_model
-from autotune.units import format_size
-
-LARGE_HUGE_PAGE = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -80,8 +77,9 @@ def examine(host: Host, spec: ServerSpec | None) -> Findings:
         demand = Demand(load.batch_size or 1, concurrency, concurrency)
         cpus = topology.usable_count(pools.server)
         knobs += [KnobFinding(k, k.default) for k in server.knobs(cpus, demand, len(pools.server))]
-        # A config's warnings are here already, and weighed against this host's memory.
-        problems += [each for each in server.problems() if not isinstance(each, Remark)]
+        # A Triton config's warnings are here already, and weighed against this host's memory.
+        checked = server.spec.kind == "triton"
+        problems += [p for p in server.problems() if not (checked and isinstance(p, Remark))]
     whole, programs, running = whole_topology(host), find_servers(), find_live(host)
     problems += [Problem(f"{live} is running.", live.advice) for live in running]
     return Findings(
@@ -148,13 +146,7 @@ def _host_problems(host: Host, record: HostRecord) -> list[Problem]:
         problems.append(
             Problem(f"The profile {applied.profile} is applied.", "`autotune status` has more.")
         )
-    if (size := record.shape.huge_page_bytes or 0) >= LARGE_HUGE_PAGE:
-        problems.append(
-            Problem(
-                f"A huge page is {format_size(size)} here, so THP can cost much memory.",
-                "Compare peak memory between trials, or set --memory-limit.",
-            )
-        )
+    problems += huge_page_problems(record.shape)
     for path in sorted(host.root.glob("sys/kernel/mm/transparent_hugepage/hugepages-*/enabled")):
         if (mode := active_word(host.read(str(path)))) in ("always", "madvise"):
             problems.append(

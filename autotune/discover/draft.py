@@ -6,8 +6,8 @@ from typing import Any
 
 from autotune.discover.sieve import Sieve
 from autotune.errors import Problem
-from autotune.files.document import to_yaml
 from autotune.files.study_file import FILL_IN
+from autotune.files.writing import to_yaml
 from autotune.knobs import Settings
 
 WIDTH = 78

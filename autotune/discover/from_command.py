@@ -80,12 +80,12 @@ class _Addresses:
 
     def __init__(self, subject: Subject, options: Sequence[Option]) -> None:
         listeners = listening(subject.family)
-        self.private = bool(listeners) and all(host.is_loopback for host, _ in listeners)
+        self.private = bool(listeners) and all(each.host.is_loopback for each in listeners)
         # A container has a network of its own, and must listen on that.
         self._to_loopback, self._on_loopback = not subject.container, self.private
         self._hosts = {*_EVERY_INTERFACE, socket.gethostname()}
-        self._hosts |= {form for host, _ in listeners for form in (str(host), f"[{host}]")}
-        self._ports = {port for _, port in listeners}
+        self._hosts |= {form for each in listeners for form in (str(each.host), f"[{each.host}]")}
+        self._ports = {each.port for each in listeners}
         self._plain = [each for each in options if (each.value or "").isdecimal()]
         named = [(each.name, port) for each in options for port in self._ports_in(each)]
         if not named:  # it was given port 0, or does not listen yet

@@ -6,7 +6,8 @@ from autotune.discover.draft import Draft
 from autotune.discover.model_place import check_unchanged, place_model
 from autotune.discover.subject import Subject
 from autotune.errors import BadInput, nearest_name
-from autotune.files.text import read_text
+from autotune.servers.pbtxt.file import read_as_saved
+from autotune.servers.pbtxt.schema import one_line
 from autotune.servers.tfserving.args import (
     PLATFORM,
     REST_PORT,
@@ -17,15 +18,9 @@ from autotune.servers.tfserving.args import (
     is_on,
     read_flags,
 )
-from autotune.servers.tfserving.files import (
-    LARGEST,
-    TextFile,
-    batching_values,
-    one_line,
-    parse_batching,
-)
+from autotune.servers.tfserving.batching import batching_values, parse_batching
 from autotune.servers.tfserving.knobs import INTER_OP, INTRA_OP, ONEDNN
-from autotune.servers.tfserving.models import Models
+from autotune.servers.tfserving.models import Models, parse_models
 
 _USUAL_PORT = "8500"
 
@@ -79,7 +74,7 @@ def _model(subject: Subject, draft: Draft, flags: dict[str, str], name: str | No
             )
         place_model(subject, draft, flags["model_base_path"], served)
         return
-    models = Models(_read(subject, draft, path), name)
+    models = Models(parse_models(*_read(subject, draft, path)), name)
     place_model(subject, draft, models.base_path, models.name)
     key = "models_file" if subject.on_host(path) else "models_config"
     if subject.on_host(path):
@@ -111,14 +106,14 @@ def _batching(subject: Subject, draft: Draft, flags: dict[str, str]) -> None:
         return
     draft.baseline["enable_batching"] = True
     if path := flags.get("batching_parameters_file"):
-        own = parse_batching(_read(subject, draft, path))
+        own = parse_batching(*_read(subject, draft, path)).config
         draft.baseline |= batching_values(own)
         key = "batching_file" if subject.on_host(path) else "batching_config"
         draft.server[key] = subject.on_host(path) or one_line(own)
         draft.comments[key] = "The fields that are not tuned are kept."
 
 
-def _read(subject: Subject, draft: Draft, path: str) -> TextFile:
+def _read(subject: Subject, draft: Draft, path: str) -> tuple[str, Path]:
     if "://" in path:
         raise BadInput(
             f"Its file {draft.sieve.url('a file', path)} is not on this host.",
@@ -126,4 +121,4 @@ def _read(subject: Subject, draft: Draft, path: str) -> TextFile:
         )
     local = subject.readable(path)
     check_unchanged(subject, draft, local)
-    return TextFile(read_text(Path(local), LARGEST), subject.on_host(path) or path)
+    return read_as_saved(Path(local)), Path(subject.on_host(path) or path)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from autotune.servers.demos import BY_KIND
-from autotune.servers.tfserving.files import is_models_file
+from autotune.servers.tfserving.models import is_models_file
 from autotune.servers.triton.config import CONFIG
 
 USUAL = "tfserving"

@@ -10,7 +10,6 @@ from itertools import takewhile
 from autotune.discover.process import (
     argv_of,
     env_of,
-    every_pid,
     family_of,
     kind_by_name,
     listening,
@@ -20,7 +19,7 @@ from autotune.discover.process import (
 from autotune.errors import BadInput, Problem
 from autotune.files.study_file import ServerSpec
 from autotune.host.cpu_time import CpuCounters
-from autotune.host.processes import MARK_VARIABLE, status_of
+from autotune.host.processes import MARK_VARIABLE, every_pid, status_of
 from autotune.host.root import Host
 
 LOOK_S = 0.5

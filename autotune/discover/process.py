@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from autotune.host.listener import Listener, sockets_of, tcp_listeners
+from autotune.host.listener import Listener, sockets_of, tcp_listeners, unix_listeners
 from autotune.host.processes import every_pid, status_of
-from autotune.host.root import read_or_empty
 from autotune.launch import MemoryPolicy
 from autotune.servers.tfserving.args import EMBEDDED_MODULE
 from autotune.units import parse_cpus
@@ -80,10 +79,9 @@ def listening(pids: Sequence[int]) -> list[Listener]:
 
 
 def files_in_use(pids: Sequence[int]) -> set[str]:
-    """The files that they have open for writing, and the paths of their Unix sockets."""
-    sockets, table = sockets_of(pids), read_or_empty(f"/proc/{pids[0]}/net/unix")
-    rows = (line.split(None, 7) for line in table.splitlines()[1:])
-    return {row[7] for row in rows if row[7:] and int(row[6]) in sockets} | set(_written(pids))
+    """The files that they have open for writing, and the Unix sockets that they listen on."""
+    sockets, named = sockets_of(pids), unix_listeners(pids[0])
+    return {path for inode, path in named.items() if inode in sockets} | set(_written(pids))
 
 
 def _written(pids: Iterable[int]) -> Iterable[str]:

@@ -20,7 +20,7 @@ from autotune.discover.process import (
 )
 from autotune.errors import BadInput, RunFailed
 from autotune.files.container import ENGINES
-from autotune.host.inspection import ContainerFacts, inspect_container
+from autotune.host.containers.inspection import ContainerFacts, inspect_container
 from autotune.host.processes import status_of
 from autotune.host.root import read_or_empty
 from autotune.servers.command import find_program

@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from autotune.host import timer
 from autotune.host.listener import LOOPBACK
 from autotune.host.processes import MARK_VARIABLE, started_at
 from autotune.host.spawn import account, command_line, environment, names
+from autotune.host.sudo import hand_over, make_folder
 from autotune.launch import Process, Symbol
 
 # The server waits here until its pid is in the journal. If the tuner dies first, it never starts.
@@ -30,6 +32,15 @@ class Spent:
     cpu_s: float
     peak_memory_bytes: int
     context_switches: int
+
+
+def _new_log(path: Path) -> BinaryIO:
+    """Made anew, so that a link in its place is not written through."""
+    make_folder(path.parent)
+    path.unlink(missing_ok=True)
+    handle = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+    hand_over(path)
+    return open(handle, "ab")
 
 
 class Child:
@@ -63,8 +74,7 @@ class Child:
         else:
             self._key = b"\n"
             argv = ["/bin/sh", "-c", _GATE if piped else f"{_GATE} </dev/null", "autotune", *argv]
-        log.write_bytes(b"")
-        with log.open("ab") as output:
+        with _new_log(log) as output:
             self.popen = subprocess.Popen(
                 argv,
                 bufsize=0,

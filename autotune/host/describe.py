@@ -4,11 +4,14 @@ import os
 import platform
 import re
 
+from autotune.errors import Problem
 from autotune.files.profile import HostRecord, HostShape
 from autotune.host.root import Host, read_or_empty
 from autotune.host.topology import whole_topology
 from autotune.host.tuned import active_tuned_profile
+from autotune.units import format_size
 
+LARGE_HUGE_PAGE = 32 * 2**20  # Arm has 32 MiB with 16 KiB pages, and 512 MiB with 64 KiB
 _SHAPE_WORDS = {
     "architecture": "architecture",
     "cpus": "CPUs",
@@ -22,8 +25,6 @@ _SHAPE_WORDS = {
 def describe_host(host: Host) -> HostRecord:
     topology = whole_topology(host)
     huge_page = host.read("sys/kernel/mm/transparent_hugepage/hpage_pmd_size")
-    cpuinfo = host.read("proc/cpuinfo") or read_or_empty("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.+)", cpuinfo, re.MULTILINE)
     return HostRecord(
         shape=HostShape(
             architecture=host.read("proc/sys/kernel/arch") or platform.machine(),
@@ -35,9 +36,28 @@ def describe_host(host: Host) -> HostRecord:
         ),
         name=host.read("proc/sys/kernel/hostname") or platform.node(),
         kernel=host.read("proc/sys/kernel/osrelease") or None,
-        cpu_model=model[1] if model else None,
+        cpu_model=_cpu_model(host.read("proc/cpuinfo") or read_or_empty("/proc/cpuinfo")),
         tuned_profile=active_tuned_profile(host),
     )
+
+
+def _cpu_model(cpuinfo: str) -> str | None:
+    """An Arm kernel gives no name, but the numbers of the core's designer and of its design."""
+    fields = dict(re.findall(r"^(\w[\w ]*?)\s*: (.+)", cpuinfo.partition("\n\n")[0], re.MULTILINE))
+    if {"CPU implementer", "CPU part"} <= fields.keys():
+        return f"implementer {fields['CPU implementer']} part {fields['CPU part']}"
+    return fields.get("model name")
+
+
+def huge_page_problems(shape: HostShape) -> list[Problem]:
+    if (size := shape.huge_page_bytes or 0) < LARGE_HUGE_PAGE:
+        return []
+    return [
+        Problem(
+            f"A huge page is {format_size(size)} here, so THP can cost much memory.",
+            "Compare peak memory between trials, or set --memory-limit.",
+        )
+    ]
 
 
 def shape_differences(measured: HostShape, here: HostShape) -> list[str]:

@@ -12,8 +12,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import get_args
 
-from autotune.errors import AutotuneError
-from autotune.host.engine import ContainerEngine
+from autotune.errors import AutotuneError, RunFailed
+from autotune.host.containers.engine import ContainerEngine
 from autotune.host.knob_files import active_word, put_back
 from autotune.host.processes import KILL_WAIT_S, Family, status_of
 
@@ -51,8 +51,8 @@ class EndProcess:
     mark: str
 
     def undo(self, root: Path, beside: Iterable["EndProcess"] = ()) -> str | None:
-        family = Family(self.pid, self.started, self.mark)
-        for replica in beside:
+        family = Family(self.started, self.mark)
+        for replica in (self, *beside):
             family.add(replica.pid, replica.started)
         left = family.end()
         return f"process {', '.join(map(str, left))} did not end" if left else None
@@ -114,6 +114,13 @@ def undo(steps: Sequence[Step], root: Path) -> list[str]:
     return [failure for failure in failures if failure]
 
 
+def later_format(path: Path, found: int, known: int) -> RunFailed:
+    return RunFailed(
+        f"{path} was written by a later autotune: its format is {found}, and we read {known}.",
+        "Nothing was changed. Run `autotune revert` with that version, or upgrade this one.",
+    )
+
+
 class Journal:
     """A stack of steps in an open file. Popping only truncates, so it works on a full disk."""
 
@@ -138,6 +145,14 @@ class Journal:
     def pop_to(self, size: int) -> None:
         if size < self.size():
             os.ftruncate(self.handle, size)
+
+    def format(self) -> int:
+        """Read by itself, since a later format's header may have any other fields."""
+        try:
+            first = os.pread(self.handle, self.size(), 0).partition(b"\n")[0]
+            return int(json.loads(first)["format"])
+        except (ValueError, KeyError, TypeError):
+            return FORMAT  # torn, so nothing was done
 
     def header(self) -> Header | None:
         return next((record for record in self._records(0) if isinstance(record, Header)), None)

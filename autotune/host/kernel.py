@@ -180,6 +180,10 @@ def word_for(value: Value, path: Path | str) -> str:
     return _UNSIGNED_MINUS_ONE if value == -1 and f"{_DEBUGFS}/" in str(path) else str(value)
 
 
+def kernel_version(release: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", release)[:2]))
+
+
 def readable_files(host: Host, pattern: str) -> dict[Path, str]:
     """Each match, with its content. The files of an offline CPU cannot be read."""
     contents = {}
@@ -223,7 +227,7 @@ def _found(host: Host, row: KernelKnob, contents: dict[Path, str]) -> KnobState:
     except ValueError:
         problem = Problem(f"holds the unexpected value {word!r}", f"Set it within {row.accepts}.")
         return KnobState(row, files, problem=problem)
-    release = tuple(map(int, re.findall(r"\d+", host.read(f"{_SYSCTL}/osrelease"))[:2]))
+    release = kernel_version(host.read(f"{_SYSCTL}/osrelease"))
     if row.gone_since and release >= row.gone_since:
         return KnobState(row, files, value, Problem("does nothing on this kernel", row.if_absent))
     return KnobState(row, files, value, _write_problem(host, files))

@@ -22,10 +22,6 @@ class Listener:
     inode: int
 
 
-def free_port() -> int:
-    return free_ports(1)[0]
-
-
 def free_ports(count: int) -> list[int]:
     """All are held until the last is chosen, so that no two are the same."""
     with ExitStack() as held:
@@ -38,16 +34,20 @@ def free_ports(count: int) -> list[int]:
 def listeners(address: str, pid: int | str = "self") -> set[int]:
     """The inodes of the sockets that a connection to `address` could reach, in a pid's network."""
     if address.startswith("unix:"):
-        table = read_or_empty(f"/proc/{pid}/net/unix")
-        rows = (line.split(None, 7) for line in table.splitlines())
-        path = address.removeprefix("unix:")
-        return {int(row[6]) for row in rows if row[7:] == [path] and row[3] == _UNIX_LISTEN}
+        named = unix_listeners(pid).items()
+        return {inode for inode, path in named if path == address.removeprefix("unix:")}
     host, _, port = address.rpartition(":")
     return {
         each.inode
         for each in tcp_listeners(pid)
         if each.port == int(port) and (each.host.is_unspecified or str(each.host) == host)
     }
+
+
+def unix_listeners(pid: int | str) -> dict[int, str]:
+    """Inode -> path."""
+    rows = (line.split(None, 7) for line in read_or_empty(f"/proc/{pid}/net/unix").splitlines())
+    return {int(row[6]): row[7] for row in rows if row[7:] and row[3] == _UNIX_LISTEN}
 
 
 def tcp_listeners(pid: int | str = "self") -> list[Listener]:

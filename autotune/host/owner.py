@@ -10,7 +10,7 @@ from pathlib import Path
 
 from autotune.errors import Infeasible, Problem, RunFailed, Voided
 from autotune.host.applied import read_applied
-from autotune.host.contained import start_containers
+from autotune.host.containers.running import start_containers
 from autotune.host.guard import start_guard
 from autotune.host.journal import FORMAT, Header, Journal, RestoreKnob, Step, undo
 from autotune.host.kernel import KnobState, readable_files, survey, word_for

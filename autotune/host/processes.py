@@ -9,6 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.host.root import read_or_empty
+from autotune.units import parse_cpus
+
 _YOUNG_S = 1.0
 MARK_VARIABLE = "AUTOTUNE_TRIAL"
 TERM_WAIT_S = 1.0
@@ -44,6 +47,20 @@ def started_at(pid: int) -> int:
     return status.started
 
 
+def status_field(pid: int | str, name: str) -> str:
+    found = re.search(rf"^{name}:\s*(.*)", read_or_empty(f"/proc/{pid}/status"), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def allowed_nodes(pid: int | str) -> frozenset[int]:
+    """By its cpuset. Empty under a kernel that has none."""
+    return parse_cpus(status_field(pid, "Mems_allowed_list"))
+
+
+def every_pid() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
 def descendants(roots: set[int], statuses: Mapping[int, Status]) -> set[int]:
     found = set(roots)
     while more := {pid for pid, status in statuses.items() if status.parent in found} - found:
@@ -76,23 +93,24 @@ class Family:
     server's mark in its environment. A daemon escapes the first two, and `env -i` the last.
     """
 
-    def __init__(self, pid: int | None, started: int, mark: str) -> None:
-        """With no pid, it is for a server that something else starts, no earlier than that."""
-        self._members = {} if pid is None else {pid: started}
-        self._leaders, self._started = set(self._members), started
+    def __init__(self, started: int, mark: str) -> None:
+        """No process that is older than `started` is looked at for the mark."""
+        self._members: dict[int, int] = {}  # a pid -> when it started
+        self._leaders: set[int] = set()
+        self._started = started
         self._mark = f"{MARK_VARIABLE}={mark}".encode()
         self._seen: dict[int, Status] = {}
         self._young: dict[int, float] = {}  # a pid -> until when it is read again
 
     def add(self, pid: int, started: int) -> None:
-        """Another replica, with the same mark."""
+        """A replica's first process."""
         self._leaders.add(pid)
         self._members[pid], self._started = started, min(started, self._started)
 
     def members(self) -> list[int]:
         """The living ones. Others are read only while new, so that asking often is cheap."""
         seen, members, young, now = {}, set(), {}, time.monotonic()
-        for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        for pid in every_pid():
             if pid in self._seen and pid not in self._members and pid not in self._young:
                 seen[pid] = self._seen[pid]
             elif status := status_of(pid):

@@ -40,7 +40,6 @@ class Running:
         gpu_memory_limit: int | None = None,
     ) -> None:
         self.addresses = [child.address for child in children]
-        self.address = self.addresses[0]
         self.pipes: list[tuple[IO[bytes], IO[bytes]]] = [
             (child.popen.stdin, child.popen.stdout)
             for child in children
@@ -63,6 +62,10 @@ class Running:
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch_memory, daemon=True)
         self._watcher.start()
+
+    @property
+    def address(self) -> str:
+        return self.addresses[0]
 
     @property
     def out_of_memory(self) -> bool:
@@ -233,7 +236,6 @@ def start_server(
     for replica, content in enumerate(inputs):
         (folder / f"input-{replica}").write_bytes(content)
     write_files(folder, launch, user)
-    log.parent.mkdir(parents=True, exist_ok=True)
     children: list[Child] = []
     with ExitStack() as on_failure:
         ports = free_ports(len(launch.processes))
@@ -245,7 +247,7 @@ def start_server(
             children.append(child := Child(process, symbols, mark, replica_log(log, replica)))
             on_failure.enter_context(child.popen)  # a gate that closes unopened lets nothing start
         record([EndProcess(child.pid, child.started, mark) for child in children])
-        family = Family(children[0].pid, children[0].started, mark)
+        family = Family(children[0].started, mark)
         for child in children:
             family.add(child.pid, child.started)
             child.wait_at_gate()

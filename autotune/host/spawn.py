@@ -54,24 +54,28 @@ def command_line(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
     return [*binding(process), *(fill(word, symbols) for word in process.argv)]
 
 
-def binding(process: Process) -> list[str]:
+def binding_words(process: Process) -> list[str]:
+    """With the program's bare name, which will do on other hosts too."""
     # CPUs go by number, since numactl refuses to name a node that has no memory.
     cpus, policy = format_cpus(process.cpus or ()), process.memory_policy
-    if policy is None and not cpus:
+    if policy is None:
+        return ["taskset", "--cpu-list", cpus] if cpus else []
+    option = "membind" if policy.mode == "bind" else policy.mode
+    bound = [f"--physcpubind={cpus}"] if cpus else []
+    return ["numactl", *bound, f"--{option}={format_cpus(policy.nodes)}", "--"]
+
+
+def binding(process: Process) -> list[str]:
+    """With the program's path, since the server may have a PATH of its own."""
+    if not (words := binding_words(process)):
         return []
-    taskset = shutil.which("taskset") or shutil.which("taskset", path=os.defpath)
-    if policy is None and taskset:
-        return [taskset, "--cpu-list", cpus]
-    numactl = shutil.which("numactl")
-    if numactl is None:
+    program, *options = words
+    if not (path := shutil.which(program) or shutil.which(program, path=os.defpath)):
         raise DoesNotFit(
-            "The server's binding needs numactl, which is not installed.", "Install numactl."
+            f"The server's binding needs {program}, which is not installed.",
+            f"Install {'util-linux' if program == 'taskset' else program}.",
         )
-    options = [f"--physcpubind={cpus}"] if cpus else []
-    if policy:
-        option = "membind" if policy.mode == "bind" else policy.mode
-        options.append(f"--{option}={format_cpus(policy.nodes)}")
-    return [numactl, *options, "--"]
+    return [path, *options]
 
 
 def environment(process: Process, symbols: Mapping[Symbol, str]) -> dict[str, str]:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from autotune.errors import BadInput, Problem
 from autotune.host.cgroup import cpu_quotas
-from autotune.host.root import Host, read_or_empty
+from autotune.host.processes import allowed_nodes
+from autotune.host.root import Host
 from autotune.units import format_cpus, parse_cpus
 
 _CPU = "sys/devices/system/cpu"
@@ -90,8 +91,7 @@ def read_topology(host: Host) -> Topology:
             f"We may use none of the host's CPUs ({format_cpus(whole.cpus)}).",
             "Check --host-root, and the affinity or cpuset that autotune runs under.",
         )
-    listed = re.search(r"Mems_allowed_list:\s*(\S+)", read_or_empty("/proc/self/status"))
-    allowed = parse_cpus(listed[1] if listed else "0")
+    allowed = allowed_nodes("self") or frozenset({0})
     return Topology(
         cpus,
         {

@@ -21,7 +21,7 @@ import psutil
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
-from autotune.host.listener import free_port
+from autotune.host.listener import free_ports
 from autotune.units import format_size, parse_cpus, parse_size
 from tests.benchmarks.demos import host_without_knobs
 from tests.support import AUTOTUNE, autotune_json
@@ -58,7 +58,7 @@ def score_all(client, rows, chunk, in_flight):
 
 
 def run_job(study):
-    port, advice, everywhere = free_port(), study["bulk"], os.sched_getaffinity(0)
+    port, advice, everywhere = free_ports(1)[0], study["bulk"], os.sched_getaffinity(0)
     command = [*AUTOTUNE, "run", study["profile"], "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:

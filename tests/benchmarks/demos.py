@@ -21,7 +21,7 @@ from statistics import fmean
 
 import yaml
 
-from autotune.host.listener import free_port
+from autotune.host.listener import free_ports
 from autotune.stats import mean_of, percent
 from autotune.units import parse_cpus
 from tests.support import AUTOTUNE, autotune, autotune_json
@@ -43,7 +43,7 @@ def host_without_knobs(root):
 
 def measure(profile, environment, load, client_cpus):
     """Requests a second, and the server's MiB of huge pages."""
-    port = free_port()
+    port = free_ports(1)[0]
     command = [*AUTOTUNE, "run", profile, "--port", str(port)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, env=os.environ | environment, **quiet) as server:

@@ -157,7 +157,8 @@ def run_analyzer(work, pools, tiny):
         child = subprocess.Popen(
             command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
         )
-    family = Family(child.pid, started_at(child.pid), mark)
+    family = Family(started_at(child.pid), mark)
+    family.add(child.pid, started_at(child.pid))
     try:
         child.wait()
         seconds = time.monotonic() - began

@@ -13,7 +13,7 @@ from autotune.deploy.export import FORMATS, export
 from autotune.deploy.formats.common import FILES_FOLDER
 from autotune.deploy.profiles import load_profile
 from autotune.errors import BadInput
-from autotune.files.manifest import to_manifest
+from autotune.files.writing import to_manifest
 from autotune.knobs import spell
 from tests.deploy.profiles import AWKWARD, write_profile
 from tests.host.trees import host_at, make_machine

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from autotune.errors import BadInput, DoesNotFit, RunFailed
-from autotune.files.document import read_document
+from autotune.files.reading import read_document
 from autotune.files.study_file import ServerSpec
-from autotune.host.engine import find_engines
-from autotune.host.engine_line import engine_process
-from autotune.host.inspection import inspect_image
+from autotune.host.containers.engine import find_engines
+from autotune.host.containers.inspection import inspect_image
+from autotune.host.containers.run_line import engine_process
 from autotune.host.placement import placement_knobs
 from autotune.host.spawn import command_line
 from autotune.host.topology import whole_topology

@@ -10,7 +10,7 @@ from autotune.deploy.export import export
 from autotune.deploy.profiles import load_profile
 from autotune.deploy.trust import require_trust
 from autotune.errors import BadInput
-from autotune.host.listener import free_port
+from autotune.host.listener import free_ports
 from tests.containers.support import IMAGE, seen_in, stub_server
 from tests.deploy.profiles import AWKWARD, write_profile
 from tests.deploy.test_export import verify_units
@@ -28,7 +28,7 @@ def profile_of(server):
 def test_the_container_starts_and_ends_with_what_started_it(engine, host, how):
     profile = profile_of(stub_server("0", *WORDS, env={"API_KEY": "$x y"}))
     export(profile, "server", Path("out"), host, False)
-    port, log = str(free_port()), Path("log")
+    port, log = str(free_ports(1)[0]), Path("log")
     run = [*AUTOTUNE, "run", "p.yaml", "--trust", "--port", port]
     with log.open("w") as output:
         command = run if how == "run" else ["out/start.sh"]

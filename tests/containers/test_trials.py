@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from autotune.errors import BadInput, RunFailed
-from autotune.host import contained
-from autotune.host.inspection import inspect_container
+from autotune.host.containers import running as contained
+from autotune.host.containers.inspection import inspect_container
 from autotune.host.listener import Listener, tcp_listeners
 from autotune.host.recovery import journal_folder, recover
 from tests.containers.engine import HERE, script

@@ -14,6 +14,8 @@ BOOT_LIMIT_S = 900
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(BOOT_LIMIT_S + 300)]
 
 FOLDER = "/srv/a 100% $dir"
+# The guest sees this machine's files, so the name is one that no stray file can have.
+SEEN = f"/srv/seen-{os.urandom(6).hex()}"
 KNOBS = {
     "kernel.sched_migration_cost_ns": "/sys/kernel/debug/sched/migration_cost_ns",
     "kernel.sched_nr_migrate": "/sys/kernel/debug/sched/nr_migrate",
@@ -28,8 +30,8 @@ JOB = f"""
 knobs() {{ cat {" ".join(KNOBS.values())} >/out/$1; }}
 knobs at-boot
 systemctl is-active autotune-knobs.service >/out/knobs-unit
-for second in $(seq 60); do test -s /tmp/policy && break; sleep 1; done
-cp /tmp/record /tmp/policy /tmp/thp /out/
+for second in $(seq 60); do test -s {SEEN}/policy && break; sleep 1; done
+cp {SEEN}/* /out/
 
 systemctl start lacking.service; echo $? >/out/lacking-exit
 journalctl --sync; journalctl -t autotune-knobs >/out/lacking-log
@@ -67,11 +69,13 @@ def out(tmp_path_factory):
         where = ("--host-root", root, "--state-dir", work / "state")
         autotune("export", profile, "--format", format, "-o", folder, *where)
 
+    (seen := tree / SEEN.lstrip("/")).mkdir(parents=True)
+    seen.chmod(0o1777)
     app = tree / FOLDER.lstrip("/")
-    server = recording_server(app, "/tmp/record", directory=FOLDER, user="nobody")
+    server = recording_server(app, f"{SEEN}/record", directory=FOLDER, user="nobody")
     with open(app / "serve", "a") as script:
-        print(f"cat {KNOBS['transparent_hugepage_mode']} >/tmp/thp", file=script)
-        print("head -1 /proc/self/numa_maps >/tmp/policy", file=script)
+        print(f"cat {KNOBS['transparent_hugepage_mode']} >{SEEN}/thp", file=script)
+        print(f"head -1 /proc/self/numa_maps >{SEEN}/policy", file=script)
     binding = {"workers": 3, "cpu_binding": "node1", "memory_policy": "bind"}
     export("systemd", units, AT_BOOT | binding, server=server)
     (units / "multi-user.target.wants").mkdir()

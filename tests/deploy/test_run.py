@@ -47,6 +47,14 @@ def test_a_binary_or_an_environment_needs_trust(brought, tmp_path):
     assert "--trust" in error and ("/bin/true" in error or "x\\x1b[2K" in error)
 
 
+def test_secrets_are_shown_only_to_one_who_has_yet_to_decide(tmp_path):
+    server = {"kind": "command", "command": ["true", "{port}", "--password=hunter2"]}
+    server |= {"protocol": "http", "env": {"STORE": "mysql://ann:hunter2@db/x"}}
+    profile = write_profile(tmp_path / "p.yaml", {"replicas": 1}, server=server)
+    assert autotune("run", profile, expect=2).stderr.count("hunter2") == 2
+    assert "hunter2" not in autotune("run", profile, "--trust").stderr
+
+
 def test_tf_serving_gets_its_files_and_takes_over_the_process(tmp_path, monkeypatch):
     starts = install_stand_in(tmp_path, monkeypatch)
     settings = {"enable_batching": "True", "max_batch_size": "1.9e2", "TF_ENABLE_ONEDNN_OPTS": 1}

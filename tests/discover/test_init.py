@@ -192,6 +192,8 @@ def test_an_unknown_server_becomes_a_command_without_its_ports_and_files(start, 
     ]
     assert (draft.env["APP_PORT"], draft.server["directory"]) == ("{port}", str(tmp_path))
     assert f"also listens on {hidden}" in said(draft) and "--out is left out" in said(draft)
+    assert draft.load_flags == "--concurrency N --input-data FILE"
+    assert "batch_size" not in draft.text()
     Path("bodies.jsonl").write_text("{}\n")
     assert "{time}" in launch_of(set_up_study(input_data="bodies.jsonl"))[0]
 

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,13 @@ def test_apply_status_and_revert_as_typed(host_root):
     assert "nothing to revert" in autotune("revert").stdout
 
 
+def test_a_thread_can_apply_and_revert(apply, host_root):
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(apply, "kernel.sched_nr_migrate: 8").result().changed
+        assert pool.submit(revert_profile, host_at(host_root)).result().changed
+    assert value(host_root, NR_MIGRATE) == "32"
+
+
 def test_applying_twice_keeps_the_first_originals(apply, host_root):
     put(host_root, MIN_FREE, 9000)
     before = kernel_files(host_root)
@@ -120,7 +128,7 @@ def test_values_mean_what_they_seem_to(cost):
         ("kernel.sched_nr_migrate: -1", "outside"),
         ("kernel.sched_nr_migrate: 010", "octal"),
         ("kernel.sched_nr_migrate: 1.5", "whole number"),
-        ("kernel.sched_nr_migrate:", "not a number"),
+        ("kernel.sched_nr_migrate:", "has no value"),
         ("transparent_hugepage_mode: sometimes", "always, madvise, never"),
         ("kernel.sched_min_granularity_ns: 2e6", "repeats the key of line 3"),
         ("kernel.sched_base_slice_ns: 2e6", "again"),

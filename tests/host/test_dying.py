@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -68,7 +69,8 @@ def test_knobs_go_back_first_and_then_everything_ends(trial, number, tmp_path):
     os.killpg(trial.tuner.pid, number)
     wait_until(lambda: trial.restored() or not trial.serving(), 5)
     assert trial.restored()
-    (trial.guard if number == signal.SIGKILL else trial.tuner).terminate()  # cuts no undo short
+    with suppress(psutil.NoSuchProcess):  # a second signal cuts no undo short
+        (trial.guard if number == signal.SIGKILL else trial.tuner).terminate()
     wait_until(lambda: not (trial.serving() or alive(trial.guard.pid)), 5)
     assert trial.tuner.wait() == (-number if number == signal.SIGKILL else 130)
     assert not trial.folder.exists()

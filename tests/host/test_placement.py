@@ -10,10 +10,10 @@ from autotune.host.spawn import command_line
 from autotune.host.topology import read_topology, whole_topology
 from autotune.launch import MemoryPolicy, Process
 from autotune.units import format_cpus, parse_cpus
+from tests.host.big_hosts import KUNPENG_DISTANCES
 from tests.host.trees import host_at, make_machine, put
 from tests.support import make_host_root
 
-FOUR_NODES = ["10 12 22 20", "12 10 24 22", "22 24 10 12", "20 22 12 10"]
 SERVER = Process(("server",))
 
 
@@ -32,7 +32,7 @@ def searched(topology):
 
 
 def test_128_cores_on_four_nodes(tmp_path):
-    topology = machine(tmp_path, FOUR_NODES, 32, 1)
+    topology = machine(tmp_path, KUNPENG_DISTANCES, 32, 1)
     assert pools(topology) == ("0-63,96-127", "64-95")
     assert pools(topology, server="node3") == ("96-127", "32-63")
     assert pools(topology, server="Node0, 40-41", client="node1") == ("0-31,40-41", "32-63")
@@ -88,7 +88,7 @@ def test_wrong_cpus_name_the_flag(host_root, text):
 
 
 def test_a_tree_is_cut_to_what_is_really_ours(tmp_path):
-    root = make_machine(tmp_path / "machine", FOUR_NODES, 256, 1)
+    root = make_machine(tmp_path / "machine", KUNPENG_DISTANCES, 256, 1)
     assert read_topology(host_at(root)).cpus == os.sched_getaffinity(0)
 
 

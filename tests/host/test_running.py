@@ -156,7 +156,7 @@ def test_the_binding_is_real(run):
 
 @pytest.mark.skipif("jemalloc" not in installed_allocators(), reason="needs jemalloc")
 def test_an_allocator_is_added_to_the_users_own_preload(run):
-    process = shell('echo "$LD_PRELOAD"; sleep 60', env={"LD_PRELOAD": "libm.so.6"})
+    process = shell('echo "$LD_PRELOAD"; sleep 60 & wait', env={"LD_PRELOAD": "libm.so.6"})
     with run(with_allocator(process, {"allocator": "jemalloc"})) as server:
         assert logged() == [f"{installed_allocators()['jemalloc']}:libm.so.6"]
         assert server.missing_preloads() == []
@@ -223,8 +223,8 @@ def test_throttled_and_stolen_time_are_recorded(run, host_root):
 
 
 def test_a_process_that_gets_the_mark_only_when_it_execs_is_found():
-    family = Family(None, started_at(os.getpid()), "late")
-    script = f"read -r _; exec env {MARK_VARIABLE}=late sleep 60"
+    family = Family(started_at(os.getpid()), mark := os.urandom(8).hex())
+    script = f"read -r _; exec env {MARK_VARIABLE}={mark} sleep 60"
     with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE) as process:
         try:
             assert family.members() == []

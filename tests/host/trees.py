@@ -51,7 +51,8 @@ def make_machine(root, distances, cores_a_node, threads):
     for cpu in range(cores * threads):
         siblings = format_cpus(range(cpu % cores, cores * threads, cores))
         put(root, f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list", siblings)
-    put(root, "sys/devices/system/node/online", f"0-{len(distances) - 1}")
+    for name in ("online", "has_memory"):
+        put(root, f"sys/devices/system/node/{name}", f"0-{len(distances) - 1}")
     for node, row in enumerate(distances):
         cpus = (cpu for cpu in range(cores * threads) if cpu % cores // cores_a_node == node)
         put(root, f"sys/devices/system/node/node{node}/cpulist", format_cpus(cpus))

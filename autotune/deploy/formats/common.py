@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from autotune.deploy.deployment import CLIENT_KNOBS, Deployment, deployment_of, kernel_settings
 from autotune.errors import DoesNotFit
 from autotune.files.profile import Profile
+from autotune.host.containers.run_line import secret_variables
 from autotune.host.describe import describe_host, shape_differences
 from autotune.host.placement import CPU_BINDING, MEMORY_POLICY
 from autotune.host.root import Host
@@ -51,6 +52,11 @@ def deployment_with_caveats(profile: Profile, host: Host) -> tuple[Deployment, l
         what = "listens" if version is None else f"serves version {version} only,"
         reach = f", {server.engine.reach}" if server.engine.reach else ""
         caveats.append(f"It {what} on {deployment.where()}{reach}.")
+    if secrets := secret_variables(deployment.process):
+        caveats.append(
+            f"The value of {', '.join(secrets)} is in this file: "
+            "move it to a secret before you share or commit it."
+        )
     if server.is_demo:
         caveats.append("The model is a demo, read from autotune's cache.")
     return deployment, caveats + deployment.caveats() + server.caveats(profile.settings)
@@ -70,6 +76,10 @@ def not_carried(settings: Iterable[tuple[str, Value]], why: str) -> list[str]:
     return [f"Not carried: {listed}. {why}"] if listed else []
 
 
+def kernel_knobs(profile: Profile) -> list[tuple[str, Value]]:
+    return [(row.name, value) for row, value in kernel_settings(profile)]
+
+
 def server_settings(profile: Profile) -> list[tuple[str, Value]]:
-    others = {*CLIENT_KNOBS, *(row.name for row, _ in kernel_settings(profile))}
+    others = {*CLIENT_KNOBS, *dict(kernel_knobs(profile))}
     return [(name, value) for name, value in profile.settings.items() if name not in others]

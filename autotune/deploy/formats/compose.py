@@ -4,12 +4,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from autotune.deploy.deployment import kernel_settings
-from autotune.deploy.formats.common import FILES_FOLDER, Bundle, header, not_carried
+from autotune.deploy.formats.common import FILES_FOLDER, Bundle, header, kernel_knobs, not_carried
 from autotune.deploy.formats.contained import contained_deployment, given, literal, service_name
-from autotune.files.manifest import to_manifest
 from autotune.files.profile import Profile
-from autotune.host.engine_line import CDI_GPU
+from autotune.files.writing import to_manifest
+from autotune.host.containers.run_line import CDI_GPU
 from autotune.host.placement import MEMORY_POLICY
 from autotune.host.root import Host
 from autotune.host.spawn import own_environment
@@ -26,7 +25,7 @@ def compose_bundle(
     launch, name = deployment.launch, service_name(deployment, name)
     assert launch.container
     caveats += not_carried(
-        ((row.name, value) for row, value in kernel_settings(profile)),
+        kernel_knobs(profile),
         "They are the host kernel's: use `autotune apply`, or --format systemd or tuned.",
     )
     if policy := deployment.process.memory_policy:

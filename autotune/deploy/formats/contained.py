@@ -9,7 +9,6 @@ from autotune.deploy.formats.common import deployment_with_caveats
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
 from autotune.files.study_file import NO_PROTOCOL, ServerSpec
-from autotune.host.engine_line import secret_variables
 from autotune.host.root import Host
 from autotune.servers.image import listens
 
@@ -38,11 +37,6 @@ def contained_deployment(
     deployment, usual = deployment_with_caveats(profile.model_copy(update={"server": spec}), host)
     if deployment.process.preload:
         caveats.append(f"The image must hold {', '.join(deployment.process.preload)}.")
-    if secrets := secret_variables(deployment.process):
-        caveats.append(
-            f"The value of {', '.join(secrets)} is in this file: "
-            "move it to a secret before you share or commit it."
-        )
     if spec and spec.image and spec.image.startswith("sha256:"):
         caveats.append(
             "The image has only an id, which no other host can pull: "
@@ -55,7 +49,7 @@ def _moved(spec: ServerSpec, image: str | None) -> tuple[ServerSpec, list[str]]:
     other = "" if image else " Name another with --image."
     if not image and spec.kind not in OFFICIAL_IMAGES:
         raise BadInput(
-            "The profile's command was measured in no image, and has no official one.",
+            "The profile's server was measured in no image, and has no official one.",
             "Name an image that holds it with --image.",
         )
     if not image:

@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from autotune.deploy.deployment import Deployment, kernel_settings
-from autotune.deploy.formats.common import FILES_FOLDER, Bundle, header, not_carried
+from autotune.deploy.deployment import Deployment
+from autotune.deploy.formats.common import FILES_FOLDER, Bundle, header, kernel_knobs, not_carried
 from autotune.deploy.formats.contained import contained_deployment, given, literal, service_name
 from autotune.errors import BadInput
-from autotune.files.manifest import to_manifest
 from autotune.files.profile import Profile
-from autotune.host.engine_line import CDI_GPU
+from autotune.files.writing import to_manifest
+from autotune.host.containers.run_line import CDI_GPU
 from autotune.host.placement import CPU_BINDING, MEMORY_POLICY
 from autotune.host.root import Host
 from autotune.host.spawn import own_environment
@@ -176,7 +176,7 @@ def _the_nodes(profile: Profile, deployment: Deployment) -> Iterator[str]:
     """The settings that no pod can have, and how each gets to the node."""
     settings = profile.settings
     yield from not_carried(
-        ((row.name, value) for row, value in kernel_settings(profile)),
+        kernel_knobs(profile),
         "They are the node's: install --format systemd's autotune-knobs.service or --format tuned "
         "on each node (on OpenShift, put tuned.conf in a Tuned resource).",
     )

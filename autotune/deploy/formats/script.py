@@ -3,8 +3,14 @@
 import shlex
 from pathlib import Path
 
-from autotune.deploy.deployment import Deployment, kernel_settings
-from autotune.deploy.formats.common import Bundle, deployment_with_caveats, header, not_carried
+from autotune.deploy.deployment import Deployment
+from autotune.deploy.formats.common import (
+    Bundle,
+    deployment_with_caveats,
+    header,
+    kernel_knobs,
+    not_carried,
+)
 from autotune.deploy.shell import commands, container_commands, variables
 from autotune.files.profile import Profile
 from autotune.host.root import Host
@@ -16,7 +22,7 @@ SCRIPT = "start.sh"
 def server_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
     deployment, caveats = deployment_with_caveats(profile, host)
     caveats += not_carried(
-        ((row.name, value) for row, value in kernel_settings(profile)),
+        kernel_knobs(profile),
         "They are the kernel's: use `autotune apply`, or --format systemd or tuned.",
     )
     server, launch = deployment.server, deployment.launch

@@ -21,7 +21,7 @@ from autotune.deploy.formats.common import (
     not_carried,
     server_settings,
 )
-from autotune.deploy.unit_text import unit_word
+from autotune.deploy.unit_text import exec_argument, unit_word
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
 from autotune.host.allocator import ALLOCATOR, with_allocator
@@ -157,8 +157,8 @@ def _server_unit(name: str, process: Process, port: int, after: list[str], conta
     found = find_program(program, process.directory or "/", path)
     # systemd takes a program only by a plain, absolute path that exists; env takes any.
     plain = found and re.fullmatch(r"[\w/.+-]+", found, re.ASCII)
-    first = found if plain else f"/usr/bin/env {_argument(found or program)}"
-    service = ["ExecStart=" + " \\\n    ".join([str(first), *map(_argument, arguments)])]
+    first = found if plain else f"/usr/bin/env {exec_argument(found or program)}"
+    service = ["ExecStart=" + " \\\n    ".join([str(first), *map(exec_argument, arguments)])]
     if process.directory:
         service.append(_unquoted("WorkingDirectory", process.directory))
     if process.user:
@@ -198,10 +198,6 @@ def _sections(
     if policy := process.memory_policy:
         service += [f"NUMAPolicy={policy.mode}", f"NUMAMask={format_cpus(policy.nodes)}"]
     return "\n".join(["[Unit]", *unit, "", "[Service]", *service, ""])
-
-
-def _argument(text: str) -> str:
-    return unit_word(text.replace("$", "$$"))  # only a command line expands variables
 
 
 def _unquoted(key: str, text: str) -> str:

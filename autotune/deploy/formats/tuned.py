@@ -9,7 +9,7 @@ from autotune.deploy.formats.common import Bundle, header, not_carried, server_s
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
 from autotune.host.describe import describe_host
-from autotune.host.kernel import KernelKnob
+from autotune.host.kernel import KernelKnob, kernel_version, word_for
 from autotune.host.root import Host
 
 # Knobs that a plug-in owns. TuneD finds their files itself, and a profile that we include sets
@@ -34,15 +34,14 @@ def tuned_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
     name = "autotune"
     while name in included:  # a profile that includes itself loses what it included before
         name += "-next"
-    sections: dict[str, dict[str, object]] = {"main": {"summary": "Kernel knobs from autotune"}}
+    sections: dict[str, dict[str, str]] = {"main": {"summary": "Kernel knobs from autotune"}}
     if included:
         sections["main"]["include"] = ",".join(included)
     kernel = (profile.host and profile.host.kernel) or describe_host(host).kernel or ""
     for row, value in kernel_settings(profile):
         section, key = _place(row, kernel)
-        if value == -1 and not (host.root / row.paths[0]).exists():
-            value = 2**32 - 1  # how debugfs spells it
-        sections.setdefault(section, {})[key] = value
+        path = row.paths[0] if (host.root / row.paths[0]).exists() else row.paths[-1]
+        sections.setdefault(section, {})[key] = word_for(value, path)
     caveats = profile.caveats() + not_carried(
         server_settings(profile), "They are the server's: use --format systemd or server."
     )
@@ -74,7 +73,7 @@ def _included(profile: Profile) -> list[str]:
 
 def _place(row: KernelKnob, kernel: str) -> tuple[str, str]:
     # Linux 6.6 renamed the slice's file, and older releases of TuneD look for the old one only.
-    renamed = tuple(map(int, re.findall(r"\d+", kernel)[:2])) >= (6, 6)
+    renamed = kernel_version(kernel) >= (6, 6)
     if renamed and row.name == "kernel.sched_min_granularity_ns":
         return "sysfs", f"/{row.paths[-1]}"
     if row.name in _PLUG_INS:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from autotune.errors import DoesNotFit
-from autotune.host.engine import CHOOSING
+from autotune.host.containers.engine import CHOOSING
 from autotune.host.spawn import own_environment, parts_of
 from autotune.launch import Bind, Container, Launch, Process, Symbol, Template, fill
 from autotune.secrets import holds_secret

@@ -15,8 +15,8 @@ import psutil
 
 from autotune.errors import AutotuneError, BadInput, DoesNotFit, RunFailed
 from autotune.host.child import Child
-from autotune.host.engine import ContainerEngine, find_engines
-from autotune.host.engine_line import engine_process, mount_option
+from autotune.host.containers.engine import ContainerEngine, find_engines
+from autotune.host.containers.run_line import engine_process, mount_option
 from autotune.host.journal import EndProcess, RemoveContainer, RemoveFolder, Step
 from autotune.host.listener import free_ports, listeners, sockets_of, tcp_listeners
 from autotune.host.processes import MARK_VARIABLE, Family, remove_regions, shared_regions, status_of
@@ -123,7 +123,6 @@ class Contained(Running):
         if self._network == "bridge":
             own = f"{_own_address(data)}:{child.symbols[Symbol.PORT]}"
             self.addresses[self._children.index(child)] = own
-            self.address = self.addresses[0]
         self._pids[child] = pid
         return True
 
@@ -207,7 +206,6 @@ def start_containers(
     options = [*_TRIAL_OPTIONS, f"--env={MARK_VARIABLE}={inner_mark}"]
     if launch.processes[0].address is Symbol.SOCKET:
         options.append(mount_option(Bind(str(sockets), str(sockets), read_only=False)))
-    log.parent.mkdir(parents=True, exist_ok=True)
     children: list[Child] = []
     with ExitStack() as on_failure:
         ports = free_ports(len(launch.processes))
@@ -230,7 +228,7 @@ def start_containers(
             for child in children
         ]
         record([*ending, *removing])
-        family = Family(None, children[0].started, inner_mark)
+        family = Family(children[0].started, inner_mark)
         limits = (memory_limit, gpu_memory_limit)
         running = Contained(
             host, children, family, limits, engine, launch.container.network, removing

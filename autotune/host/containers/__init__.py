@@ -1,0 +1,1 @@
+"""Docker and Podman: calling them, reading them, and a trial's server inside them."""
