@@ -1,6 +1,7 @@
 """What can go wrong between the load and the server, in a study's trials."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,13 @@ from tests.pitfalls.support import QUICK, at_each_edge, study_of, toy, with_prog
 from tests.servers.triton_models import PYTHON, model
 
 BODIES = {"concurrency": 4, "input_data": "bodies.jsonl", **QUICK}
+
+
+def test_a_trials_warm_up_lies_outside_its_measured_time(monkeypatch):
+    edges = []
+    at_each_edge(monkeypatch, lambda: edges.append(time.monotonic()))
+    metrics = toy(load=BODIES | {"warmup": "600ms"}).trial().metrics
+    assert time.monotonic() - edges[0] - metrics.seconds >= 0.6
 
 
 def test_a_trial_shows_requests_and_rows_under_their_own_names():
