@@ -1,6 +1,7 @@
 """The two kinds of error: those that stop a command, and those that only end a trial."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -30,6 +31,18 @@ class DoesNotFit(AutotuneError):
     exit_code = 3
 
 
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        raise RunFailed(
+            f"{where}{error.strerror or error}.",
+            "Check the path, its permissions and the free space.",
+        ) from error
+
+
 class Infeasible(Exception):
     """The server cannot survive these settings. The study records why, and goes on."""
 
@@ -52,5 +65,6 @@ class Problem:
 def nearest_name(wrong: str, valid: Iterable[str]) -> str:
     """A remedy for a name that is not among `valid`."""
     names = sorted(valid)
-    close = get_close_matches(wrong, names, n=1, cutoff=0.5)
-    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(names)}."
+    spellings = {name.lower(): name for name in names}
+    close = get_close_matches(wrong.lower(), spellings, n=1, cutoff=0.5)
+    return f"Did you mean {spellings[close[0]]}?" if close else f"Use one of: {', '.join(names)}."

@@ -44,6 +44,7 @@ class Measurement:
     concurrency: int | None = None
     request_rate: float | None = None
     client_cpu_s: float | None = None
+    rows_per_batch: float | None = None  # the mean that the server achieved, where it says
     server: ServerUsage | None = None
     disturbance: Disturbance | None = None
     warnings: tuple[str, ...] = ()

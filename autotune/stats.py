@@ -53,6 +53,12 @@ class Noise:
         error = self.spread * math.sqrt(1 / len(these) + 1 / len(those))
         return Estimate(fmean(these) - fmean(those), error, self.freedom)
 
+    def exceeds(self, other: "Noise", risk: float) -> bool:
+        """An F test: equal noise would look this much wider only with probability `risk`."""
+        from scipy.special import fdtrc
+
+        return bool(fdtrc(self.freedom, other.freedom, (self.spread / other.spread) ** 2) < risk)
+
     def smallest_visible(self, pairs: int, risk: float) -> float:
         """The gain that this many pairs would confirm four times in five."""
         margins = t_quantile(pairs - 1, 1 - risk / 2) + t_quantile(pairs - 1, 0.8)

@@ -1,13 +1,15 @@
 """Checks a run's outputs against the first good run's, so that a wrong server never wins."""
 
+import io
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from autotune.host.drafts import replace_file
 
 DEFAULT_TOLERANCE = 1e-3
 
@@ -110,6 +112,6 @@ class Answers:
             "source": self._source,
             "varying": list(self.varying),
         }
-        partial = self._path.with_suffix(".partial.npz")
-        np.savez(partial, *self._expected.values(), about=json.dumps(about))
-        os.replace(partial, self._path)
+        archive = io.BytesIO()
+        np.savez(archive, *self._expected.values(), about=json.dumps(about))
+        replace_file(self._path, archive.getvalue())

@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from autotune.errors import BadInput, Infeasible
-from autotune.files.text import read_bytes
+from autotune.files.text import read_text
 from autotune.host.child import Spent
 from autotune.host.owner import Owner
 from autotune.host.running import Running
@@ -37,10 +36,8 @@ class Unfinished(Infeasible):
 
 def read_lines(path: Path) -> list[bytes]:
     """Without their endings. A blank line counts, so that the output lines up with the file."""
-    content = read_bytes(path, MOST_INPUT_BYTES)
-    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        raise BadInput(f"{path} is UTF-16 text.", "Save it as UTF-8.")
-    lines = [line.removesuffix(b"\r") for line in _lines(content.removeprefix(BOM_UTF8))]
+    content = read_text(path, MOST_INPUT_BYTES).encode()
+    lines = [line.removesuffix(b"\r") for line in _lines(content)]
     if not any(map(bytes.strip, lines)):
         raise BadInput(f"{path} has no text.", "Give a file with one input on each line.")
     return lines

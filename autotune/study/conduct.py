@@ -1,6 +1,5 @@
 """Runs a study on this host, or what is left of it."""
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -8,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autotune.errors import Problem
+from autotune.host.drafts import replace_file
 from autotune.host.owner import Owner, owning
+from autotune.host.sudo import make_folder
 from autotune.study import journal
 from autotune.study.finding import read_study
 from autotune.study.lab import Lab
 from autotune.study.method import tune, verify
 from autotune.study.plan import Plan, refuse_mismatch
-from autotune.study.search import NEVER_SERVED
 from autotune.study.setup import Setup
 from autotune.study.store import Store
 from autotune.study.stored import PROFILE, Ending, StoredStudy
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def resumable(folder: Path, database: "Database | None" = None) -> StoredStudy | None:
     """None also for a study that measured nothing, as its server may have been mended since."""
     study = read_study(folder, database)
-    if not study or study.store.recall(NEVER_SERVED, bool):
+    if not study or study.never_served:
         return None
     return study if any(run.finished for run in study.runs) else None
 
@@ -58,7 +58,7 @@ def conduct(
             refuse_mismatch(name, earlier.plan, plan, finished=False)
         watcher.planned(name, plan, sum(run.finished for run in earlier.runs) if earlier else 0)
         setup.prepare_traffic(watcher)
-        afresh = bool((failed := read_study(folder)) and failed.store.recall(NEVER_SERVED, bool))
+        afresh = bool((failed := read_study(folder)) and failed.never_served)
         with journal.writing(folder, plan.objective.sign, afresh) as store:
             if not earlier:
                 (folder / ANSWERS).unlink(missing_ok=True)
@@ -119,7 +119,5 @@ def keep_ending(setup: Setup, plan: Plan, store: Store) -> None:
 
 def write_profile(study: StoredStudy) -> None:
     if path := study.profile_path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.partial")  # workers may share the folder
-        draft.write_text(study.profile().text(), encoding="utf-8")
-        draft.replace(path)
+        make_folder(path.parent)
+        replace_file(path, study.profile().text())

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.knobs import Settings
-from autotune.stats import mean_of
+from autotune.stats import Noise, mean_of, pooled_noise
 from autotune.study.lab import Lab
 from autotune.study.limits import unproven
 from autotune.study.runs import Run
@@ -47,6 +47,13 @@ class Standing:
     @property
     def baseline_fails(self) -> bool:
         return mostly_failed(self.baseline)
+
+    @property
+    def noise(self) -> Noise | None:
+        """Of one reading, as the interval has it: without the drift that a pair shares."""
+        ratios = _ratios(self.baseline, self.candidate, 1) if self.gain else []
+        # A ratio has the variance of two readings.
+        return pooled_noise([[ratio / math.sqrt(2) for ratio in ratios]]) if ratios else None
 
 
 def mostly_failed(runs: Sequence[Run]) -> bool:
@@ -115,11 +122,15 @@ def standing(plan: Confirmation, runs: Sequence[Run], sign: int) -> Standing | N
     return None
 
 
+def _ratios(baseline: list[Run], candidate: list[Run], sign: int) -> list[float]:
+    pairs = zip(baseline, candidate, strict=True)
+    return [after.merit(sign) - before.merit(sign) for before, after in pairs if before.score]
+
+
 def _gain(
     baseline: list[Run], candidate: list[Run], sign: int, risk: float
 ) -> tuple[float, float, float] | None:
-    pairs = zip(baseline, candidate, strict=True)
-    ratios = [after.merit(sign) - before.merit(sign) for before, after in pairs if before.score]
+    ratios = _ratios(baseline, candidate, sign)
     if len(ratios) < FEWEST_PAIRS:
         return None
     estimate = mean_of(ratios)

@@ -21,6 +21,8 @@ def placement_guesses(placement: Sequence[Knob], first: Settings) -> list[Settin
     binding, policy = (knob.search for knob in placement)
     assert isinstance(binding, Choice) and isinstance(policy, Choice)
     node = next((value for value in binding.values if str(value).startswith("node")), "pool")
+    if first.get(REPLICAS, 1) != 1:
+        node = "pool"  # the copies fill it, and each is bound to its own node's memory
     guesses: list[Settings] = []
     if "bind" in policy.values:
         guesses.append(first | {"cpu_binding": node, "memory_policy": "bind"})
@@ -35,6 +37,13 @@ def replica_guesses(space: Space, first: Settings, nodes: int) -> list[Settings]
         return []
     each_node: Settings = {REPLICAS: nodes, "memory_policy": "bind"}
     return [*[first | each_node] * (nodes > 1), first | {REPLICAS: counts[-1]}]
+
+
+def node_guesses(space: Space, first: Settings, cpus: int, nodes: int) -> list[Settings]:
+    """For a runtime: one worker a node, whose threads fill it."""
+    counts = (k.name for k in space.bounded if k.threads_of is not None and k.name in first)
+    threads: Settings = dict.fromkeys(counts, cpus // nodes)
+    return [first | threads | {REPLICAS: nodes, "memory_policy": "bind"}] * (nodes > 1)
 
 
 def guesses_by_name(space: Space, cpus: int, rows_at_once: int) -> list[Settings]:

@@ -13,10 +13,10 @@ from typing import Any, BinaryIO
 import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import BaseJournalBackend, JournalFileBackend, JournalFileOpenLock
-from optuna.study import StudyDirection
 
 from autotune.errors import BadInput, RunFailed, nearest_name
-from autotune.study.store import Store
+from autotune.host.sudo import hand_over, make_folder
+from autotune.study.store import Store, direction_of
 
 JOURNAL = "journal.log"
 
@@ -110,8 +110,9 @@ def _storage(folder: Path, mender: _Mender | None) -> JournalStorage:
 
 @contextmanager
 def writing(folder: Path, sign: int, afresh: bool = False) -> Iterator[Store]:
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     with (folder / JOURNAL).open("a+b") as file:
+        hand_over(folder / JOURNAL)
         # A reader may hold the lock for an instant, to see whether anyone else does.
         deadline = time.monotonic() + 1
         while not _locked(file, fcntl.LOCK_EX):
@@ -129,9 +130,8 @@ def writing(folder: Path, sign: int, afresh: bool = False) -> Iterator[Store]:
         if storage.get_all_studies():
             study = optuna.load_study(study_name=None, storage=storage)
         else:
-            direction = StudyDirection.MAXIMIZE if sign > 0 else StudyDirection.MINIMIZE
             study = optuna.create_study(
-                storage=storage, study_name=folder.name, direction=direction
+                storage=storage, study_name=folder.name, direction=direction_of(sign)
             )
         store = Store(study)
         store.close_abandoned()

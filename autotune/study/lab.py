@@ -15,7 +15,7 @@ import optuna
 from autotune.errors import AutotuneError, RunFailed
 from autotune.knobs import Settings
 from autotune.study.budget import Budget
-from autotune.study.runs import Outcome, Role, Run
+from autotune.study.runs import Outcome, Role, Run, best_of
 from autotune.study.space import Space
 from autotune.study.store import Store
 
@@ -103,7 +103,7 @@ class Lab:
         )
         self.store.begin(trial, run)
         run = self.runs[-1]  # which now has its host's factor
-        best = max(good, key=lambda run: run.merit(self.sign)).fair_score if good else None
+        best = best_of(good, self.sign).fair_score if good else None
         return Begun(trial, run, best and best / run.host_factor, began)
 
     def finish(self, begun: Begun) -> None:

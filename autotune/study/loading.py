@@ -15,14 +15,19 @@ from autotune.measurement import Measurement
 from autotune.study import bulk
 from autotune.study.client import Client
 from autotune.study.limits import LARGEST_BATCH, checks_of, requests_needed
-from autotune.study.metrics import disturbance_warnings
+from autotune.study.metrics import host_warnings
 from autotune.study.objectives import Objective, Reading
 from autotune.study.runs import Check, Run
+from autotune.study.server_totals import read_totals, with_totals
 from autotune.study.setup import Setup
 from autotune.units import format_size
 
 HOPELESS = 0.5  # of the best score so far
 BUDGET_S_A_WINDOW = 15
+
+
+class Lost(Infeasible):
+    """The server stopped answering under the load."""
 
 
 def _within(time_budget: float | None) -> Steadiness:
@@ -67,15 +72,20 @@ class Loading:
         self, load: LoadSpec, give_up: Callable[[Measurement], bool] | None, *, prove_limits: bool
     ) -> Reading:
         spec = self.setup.spec
+        # Read around the load, warm-up included, so that asking takes nothing from it.
+        before = read_totals(self.traffic, self.server.addresses)
         result = self._send(self.traffic, load, requests_needed(spec) * prove_limits, give_up)
         usage, disturbance = self.server.usage(result.counters, result.measurement.seconds)
         for index, first_and_last in result.replies.items():
             self.replies.setdefault(index, []).extend(first_and_last)
-        warnings = (*result.measurement.warnings, *disturbance_warnings(disturbance))
-        warnings += tuple(filter(None, [self.server.gpu_caveat]))
+        warnings = (
+            *result.measurement.warnings,
+            *host_warnings(disturbance, self.server.gpu_caveat),
+        )
         metrics = replace(
             result.measurement, server=usage, disturbance=disturbance, warnings=warnings
         )
+        metrics = with_totals(metrics, before, read_totals(self.traffic, self.server.addresses))
         return Reading(metrics, checks_of(spec, metrics, result.slower_than), result.gave_up)
 
     def _send(
@@ -103,7 +113,7 @@ class Loading:
         server.usage({}, 1)  # a last look at its memory, which may end it
         if result.lost or server.death():
             time.sleep(0.2)  # its connections close a moment before it can be seen to have died
-            raise Infeasible((result.lost or "").rstrip("."))
+            raise Lost((result.lost or "").rstrip("."))
         return result
 
     def _probe_memory(self, reading: Reading, load: LoadSpec) -> Reading:

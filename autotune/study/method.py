@@ -17,7 +17,7 @@ from autotune.study.confirm import (
 )
 from autotune.study.lab import Lab
 from autotune.study.prune import READINGS, Pruned, changed_knobs, prune
-from autotune.study.runs import noise_of
+from autotune.study.runs import best_of, noise_of
 from autotune.study.sampler import Sampler, lessons
 from autotune.study.search import retest, search
 
@@ -74,7 +74,7 @@ def _choose(lab: Lab, sampler: Sampler) -> Pick:
     winner = winner or space.origin
 
     good = [run for run in lessons(lab.runs) if run.ok]
-    picked = max(good, key=lambda run: run.merit(lab.sign)).settings if good else winner
+    picked = best_of(good, lab.sign).settings if good else winner
     factors = screen.small_factors(space, picked) if sound else {}
 
     def design_will_fit() -> bool:

@@ -13,7 +13,7 @@ from autotune.study.runs import Run
 T = TypeVar("T", Latency, Disturbance)
 
 
-def disturbance_warnings(disturbance: Disturbance) -> list[str]:
+def host_warnings(disturbance: Disturbance, gpu_caveat: str | None = None) -> list[str]:
     """Below these shares, the effect is lost in the usual noise between starts."""
     warnings = []
     if disturbance.steal > 0.05:
@@ -31,7 +31,7 @@ def disturbance_warnings(disturbance: Disturbance) -> list[str]:
             f"Other processes used {disturbance.other_processes:.0%} of the server's CPUs. "
             "Stop them, or keep the server away from them with --server-cpus."
         )
-    return warnings
+    return [*warnings, gpu_caveat] if gpu_caveat else warnings
 
 
 def combined(runs: Sequence[Run]) -> Measurement | None:
@@ -43,6 +43,7 @@ def combined(runs: Sequence[Run]) -> Measurement | None:
     gpu_memory = [each.gpu_memory_bytes for each in usage if each.gpu_memory_bytes is not None]
     gpu_load = [each.gpu_load for each in usage if each.gpu_load is not None]
     rates = [part.request_rate for part in parts if part.request_rate]
+    batches = [part.rows_per_batch for part in parts if part.rows_per_batch]
     return replace(
         parts[0],
         seconds=sum(part.seconds for part in parts),
@@ -55,6 +56,7 @@ def combined(runs: Sequence[Run]) -> Measurement | None:
         error_messages={kind: text for part in parts for kind, text in part.error_messages.items()},
         request_rate=fmean(rates) if rates else None,
         client_cpu_s=sum(part.client_cpu_s or 0 for part in parts),
+        rows_per_batch=fmean(batches) if batches else None,
         server=ServerUsage(
             cpu_s=sum(each.cpu_s for each in usage),
             peak_memory_bytes=max(each.peak_memory_bytes for each in usage),

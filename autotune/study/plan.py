@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from autotune.errors import BadInput, Problem
+from autotune.files.limits import MOST_DATA_BYTES
 from autotune.files.profile import HostRecord
 from autotune.files.study_file import LoadSpec, StudySpec
+from autotune.files.text import read_bytes
 from autotune.knobs import spell
 from autotune.servers.server import Engine, Server
 from autotune.study.budget import Budget
@@ -63,20 +65,15 @@ def input_file(load: LoadSpec) -> Path | None:
 
 
 def file_fingerprint(path: Path | None) -> str:
-    if path is None:
-        return ""
-    digest = hashlib.sha256()
-    try:
-        for file in sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]:
-            digest.update(file.read_bytes())
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-    return digest.hexdigest()[:16]
+    return hashlib.sha256(read_bytes(path, MOST_DATA_BYTES)).hexdigest()[:16] if path else ""
 
 
 def refuse_mismatch(name: str, stored: Plan, now: Plan, finished: bool) -> None:
     """Readings from before and after a change cannot be compared."""
     before, after = _facts(stored, finished), _facts(now, finished)
+    if finished or "server" not in stored.fingerprints:  # nothing to measure, or to compare with
+        for facts in (before, after):
+            facts.pop("the server's fingerprint", None)
     differences = [
         f"{fact} was {before.get(fact, 'not set')} and is {after.get(fact, 'not set')}"
         for fact in dict.fromkeys([*before, *after])
@@ -104,8 +101,9 @@ def _facts(plan: Plan, finished: bool) -> dict[str, str]:
         "tolerance",
         "server_cpus",
         "client_cpus",
+        "seed",
     )
-    facts |= {key: str(spec[key]) for key in (*kept, "seed") if key in spec}
+    facts |= {key: str(spec[key]) for key in kept if key in spec}
     facts |= {f"the host's {key}": str(value) for key, value in plan.host.shape}
     facts["the command"] = "verify" if plan.verifies else "study"
     facts["tune"] = ",".join(sorted(plan.spec.tune)) or "empty"
@@ -113,6 +111,7 @@ def _facts(plan: Plan, finished: bool) -> dict[str, str]:
     # A finished study only reprints its verdict, and its profile may well be applied by now.
     if not finished:
         facts["the kernel"] = str(plan.host.kernel)
+        facts["the CPU"] = str(plan.host.cpu_model)
     for knob in plan.space.knobs:
         from_host = knob.group == "host" and not (plan.verifies and knob.name in plan.spec.space)
         if not (finished and from_host):

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from autotune.knobs import Knob, Settings
+from autotune.stats import Noise
 from autotune.study.confirm import SMALLEST_GAIN, reserved_starts
 from autotune.study.lab import Lab
 from autotune.study.runs import Run, noise_of
 from autotune.study.surrogate import Surrogate
 
 RISK = 0.01  # of keeping a change that does nothing
+WILD_RISK = 0.05  # of leaving out a baseline that is no noisier than the rest
 READINGS = 2
 
 
@@ -69,12 +71,21 @@ def _merits(lab: Lab, settings: Settings) -> list[float]:
     return [run.merit(lab.sign) for run in [run for run in runs if run.role != "search"] or runs]
 
 
+def _noise(lab: Lab, undone: Settings) -> Noise | None:
+    """An overloaded baseline can be so much noisier than the rest as to hide what a change does."""
+    baseline = lab.space.baseline
+    own = noise_of(run for run in lab.runs if run.settings == baseline)
+    rest = noise_of(run for run in lab.runs if run.settings != baseline)
+    wild = undone != baseline and own and rest and own.exceeds(rest, WILD_RISK)
+    return rest if wild else noise_of(lab.runs)
+
+
 def _missed(
     lab: Lab, runs: list[Run], current: Settings, winner: Settings, last_word: bool
 ) -> bool:
     if not all(run.ok for run in runs):
         return True
-    without, noise = [run.merit(lab.sign) for run in runs], noise_of(lab.runs)
+    without, noise = [run.merit(lab.sign) for run in runs], _noise(lab, runs[0].settings)
     if not noise or not (kept := _merits(lab, current)):
         return len(runs) >= READINGS
     loss = noise.difference(kept, without)

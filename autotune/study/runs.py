@@ -104,6 +104,10 @@ def levelled(runs: Sequence[Run]) -> list[Run]:
     return [replace(run, host_factor=first / scores.get(run.host, first)) for run in runs]
 
 
+def best_of(runs: Iterable[Run], sign: int) -> Run:
+    return max(runs, key=lambda run: run.merit(sign))
+
+
 def key_of(settings: Settings) -> frozenset[tuple[str, Value]]:
     return frozenset(settings.items())
 

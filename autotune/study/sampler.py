@@ -181,8 +181,7 @@ class Sampler(BaseSampler):
             if space.ordered(knob) and knob.group != "host":
                 values = space.values[knob.name]
                 here = values.index(centre[knob.name])
-                steps = STEPS
-                near[knob.name] = [values[here + s] for s in steps if 0 <= here + s < len(values)]
+                near[knob.name] = [values[here + s] for s in STEPS if 0 <= here + s < len(values)]
         for one, two in combinations(near, 2):
             for first, second in product(near[one], near[two]):
                 yield space.normal(centre | {one: first, two: second})

@@ -56,13 +56,17 @@ def begin_shared_trial(lab: Lab, sampler: Sampler, alive: set[str]) -> Begun | s
 
 
 def require_service(lab: Lab) -> None:
-    if not any(run.metrics or run.checks for run in lab.runs):
+    if not _served(lab):
         lab.store.keep(NEVER_SERVED, True)
         last = _trials(lab)[-1]
         raise RunFailed(
-            f"No start of the server answered a request. The last: {last.reason}",
-            "Check that its command works by hand; each start's log is in the study's folder.",
+            f"No start gave a result. The last: {last.reason}",
+            "Check that the command works by hand; each start's log is in the study's folder.",
         )
+
+
+def _served(lab: Lab) -> bool:
+    return any(run.metrics or run.checks for run in lab.runs)
 
 
 def _trials(lab: Lab) -> list[Run]:
@@ -74,7 +78,7 @@ def _trials(lab: Lab) -> list[Run]:
 def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
     done, wanted, space = len(_trials(lab)), lab.budget.trials, lab.space
     ended = sum(run.finished for run in lab.runs)
-    if ended >= MOST_SILENT and not any(run.metrics or run.checks for run in lab.runs):
+    if ended >= MOST_SILENT and not _served(lab):
         return "nothing served"
     if not any(sampler.untried(space.varied)):
         return "every setting was tried"

@@ -8,14 +8,14 @@ from autotune.errors import BadInput, Problem
 from autotune.files.document import Document
 from autotune.files.study_file import ServerSpec, StudySpec
 from autotune.host.allocator import allocator_knob
-from autotune.host.describe import describe_host
+from autotune.host.describe import describe_host, huge_page_problems
 from autotune.host.gpus import list_gpus, resolve_gpus
 from autotune.host.kernel import KERNEL_KNOBS, survey, usual_name
 from autotune.host.placement import CPU_BINDING, Pools, bound_cpus, placement_knobs, split_cpus
 from autotune.host.replicas import replicas_knob
 from autotune.host.root import Host
 from autotune.host.topology import Topology, read_topology
-from autotune.knobs import Choice, Knob
+from autotune.knobs import Choice, Knob, Settings
 from autotune.load.traffic import Traffic, prepare
 from autotune.servers.assemble import demand_for, takes_replicas
 from autotune.servers.catalog import open_server
@@ -24,7 +24,7 @@ from autotune.servers.server import Demand, Server
 from autotune.study.budget import Budget
 from autotune.study.bulk import bulk_guesses, with_client_knobs
 from autotune.study.completion import read_lines
-from autotune.study.guesses import guesses_by_name, placement_guesses, replica_guesses
+from autotune.study.guesses import guesses_by_name, node_guesses, placement_guesses, replica_guesses
 from autotune.study.knob_space import build_space
 from autotune.study.objectives import objective_for
 from autotune.study.plan import (
@@ -36,6 +36,8 @@ from autotune.study.plan import (
     input_file,
     resolve_load,
 )
+from autotune.study.space import Space
+from autotune.study.versions import server_fingerprint
 from autotune.study.watcher import Watcher
 from autotune.units import format_cpus
 
@@ -76,26 +78,18 @@ class Setup:
         untunable |= server.inert if "server" in spec.tune else {}
         if "placement" in spec.tune and all(knob.group != "placement" for knob in space.varied):
             untunable |= {k.name: NO_BINDING for k in placement if k.name not in spec.space}
-        rows_at_once = self.demand.rows * self.demand.concurrency
-        guesses = server.first_guesses(cpus, self.demand) or guesses_by_name(
-            space, cpus, rows_at_once
-        )
-        if spec.objective == "bulk":
-            guesses = bulk_guesses(guesses, cpus)
-        first = guesses[0] if guesses else {}
-        if takes_replicas(spec.server) and not server.in_process:
-            guesses += replica_guesses(space, first, len(self.topology.nodes_of(pool)))
-        guesses += placement_guesses(placement, first)
+        guesses, record = self._guesses(space, cpus, placement), describe_host(self.host)
         seconds = DEMO_SECONDS if server.is_demo and not spec.trials else MODEL_SECONDS
         return Plan(
             spec=spec,
             asked=self.asked.plain(),
             engine=server.engine,
-            host=describe_host(self.host),
+            host=record,
             space=replace(space, guesses=tuple(guesses), cpus=self._cpus_by_binding(placement[0])),
             budget=Budget.of(spec.trials, spec.time_budget, seconds),
             fingerprints={
                 "model": server.fingerprint(),
+                "server": server_fingerprint(spec.server, server.engine),
                 "input data": file_fingerprint(input_file(spec.load)),
             },
             default_load=self.default_load,
@@ -103,11 +97,27 @@ class Setup:
             problems=(
                 *problems,
                 *self.pools.problems,
+                *huge_page_problems(record.shape),
                 *server.problems(),
                 *server.problems_under(self.demand),
                 *self._idle_flags(),
             ),
         )
+
+    def _guesses(self, space: Space, cpus: int, placement: list[Knob]) -> list[Settings]:
+        server, demand = self.server, self.demand
+        guesses = server.first_guesses(cpus, demand) or guesses_by_name(
+            space, cpus, demand.rows * demand.concurrency
+        )
+        if self.spec.objective == "bulk":
+            guesses = bulk_guesses(guesses, cpus)
+        first = guesses[0] if guesses else {}
+        nodes = len(self.topology.nodes_of(self.pools.server))
+        if server.in_process:
+            guesses += node_guesses(space, first, cpus, nodes)
+        elif takes_replicas(self.spec.server):
+            guesses += replica_guesses(space, first, nodes)
+        return guesses + placement_guesses(placement, first)
 
     def _refuse_inert(self) -> None:
         for section, names in (("space", self.spec.space), ("baseline", self.spec.baseline)):
@@ -152,11 +162,7 @@ class Setup:
 def set_up(document: Document, host: Host, earlier: Plan | None, watcher: Watcher) -> Setup:
     """Checks everything that can be checked without starting a server."""
     asked = document.check(StudySpec)
-    wanted = asked.server
-    if wanted.kind == "command" and not wanted.directory and document.path:
-        wanted = wanted.model_copy(update={"directory": str(document.path.absolute().parent)})
-        asked = asked.model_copy(update={"server": wanted})
-    server = _open(pin_image(wanted), earlier.spec.server if earlier else None)
+    server = _open(pin_image(asked.server), earlier.spec.server if earlier else None)
 
     topology = topology_for(server.spec, read_topology(host))
     objective = objective_for(asked).name

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import optuna
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 from pydantic import TypeAdapter
 
@@ -22,6 +23,20 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
+def _is_later(record: object) -> bool:
+    """Before it is checked, since a later format may have any other keys."""
+    written = record.get("format") if isinstance(record, dict) else None
+    return isinstance(written, int) and written > FORMAT
+
+
+def _write(trial: optuna.Trial, run: Run) -> None:
+    trial.set_user_attr("run", _adapter(Run).dump_python(run, mode="json"))
+
+
+def direction_of(sign: int) -> StudyDirection:
+    return StudyDirection.MAXIMIZE if sign > 0 else StudyDirection.MINIMIZE
+
+
 class Store:
     def __init__(self, study: optuna.Study) -> None:
         self.study = study
@@ -30,14 +45,11 @@ class Store:
 
     def load(self) -> None:
         self._decisions = self.study.user_attrs
-        if self._decisions.get("format", FORMAT) > FORMAT:
-            raise BadInput("This study was stored by a later autotune.", "Upgrade autotune.")
         trials = self.study.get_trials(deepcopy=False)
-        self.runs: list[Run] = [
-            _adapter(Run).validate_python(trial.user_attrs["run"])
-            for trial in trials
-            if "run" in trial.user_attrs
-        ]
+        records = [trial.user_attrs["run"] for trial in trials if "run" in trial.user_attrs]
+        if any(map(_is_later, (self._decisions, *records))):
+            raise BadInput("This study was stored by a later autotune.", "Upgrade autotune.")
+        self.runs: list[Run] = list(map(_adapter(Run).validate_python, records))
         self.last_ran: datetime | None = trials[-1].datetime_start if trials else None
 
     def atomically(self, act: Callable[[], T]) -> T:
@@ -59,12 +71,12 @@ class Store:
         return choice
 
     def begin(self, trial: optuna.Trial, run: Run) -> None:
-        trial.set_user_attr("run", _adapter(Run).dump_python(run, mode="json"))
+        _write(trial, run)
         self.runs.append(run)
 
     def end(self, trial: optuna.Trial, run: Run) -> None:
         # The record comes first: once it is written the run is kept, whatever happens next.
-        trial.set_user_attr("run", _adapter(Run).dump_python(run, mode="json"))
+        _write(trial, run)
         self.runs[[each.number for each in self.runs].index(run.number)] = run
         trial.set_constraint("infeasible", run.state == "infeasible")
         self._close(trial.number, run)
@@ -75,8 +87,7 @@ class Store:
         runs = {run.number: run for run in self.runs}
         for frozen in self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             if run := runs.get(frozen.number):
-                trial = optuna.Trial(self.study, frozen._trial_id)
-                trial.set_user_attr("run", _adapter(Run).dump_python(run, mode="json"))
+                _write(optuna.Trial(self.study, frozen._trial_id), run)
             self._close(frozen.number, run)
 
     def mark_abandoned(self) -> None:

@@ -14,7 +14,8 @@ from autotune.study import journal
 from autotune.study.bulk import Advice, advice_for
 from autotune.study.metrics import combined, warnings_of
 from autotune.study.plan import Plan
-from autotune.study.runs import TRIAL_ROLES, Run
+from autotune.study.runs import TRIAL_ROLES, Run, best_of
+from autotune.study.search import NEVER_SERVED
 from autotune.study.store import Store
 from autotune.study.sweep import every_start
 from autotune.study.verdict import Verdict, verdict_of
@@ -48,6 +49,10 @@ class StoredStudy:
     @cached_property
     def verdict(self) -> Verdict | None:
         return verdict_of(self.store, self.plan.space, self.plan.objective.sign)
+
+    @property
+    def never_served(self) -> bool:
+        return bool(self.store.recall(NEVER_SERVED, bool))
 
     @property
     def profile_path(self) -> Path | None:
@@ -102,7 +107,7 @@ class StoredStudy:
         if self.verdict:
             return self.verdict.best
         if good := [run for run in self.runs if run.ok and run.role in TRIAL_ROLES]:
-            return max(good, key=lambda run: run.merit(self.plan.objective.sign)).settings
+            return best_of(good, self.plan.objective.sign).settings
         raise BadInput(
             f"The study {self.name} has no good trial yet.", "Resume it with its --name."
         )

@@ -18,8 +18,8 @@ from autotune.study.answers import DEFAULT_TOLERANCE, Answers, Seen
 from autotune.study.client import Client, answers_in
 from autotune.study.completion import Unfinished, answers_of, run_to_completion
 from autotune.study.limits import GPU_MEMORY, checks_of, describe
-from autotune.study.loading import Loading
-from autotune.study.metrics import disturbance_warnings
+from autotune.study.loading import Loading, Lost
+from autotune.study.metrics import host_warnings
 from autotune.study.objectives import Reading
 from autotune.study.plan import Plan
 from autotune.study.runs import Check, Outcome, Run
@@ -29,6 +29,7 @@ from autotune.units import format_duration
 ANSWERS = "answers.npz"
 POLL_S = 0.02
 LOG_TAIL_BYTES = 65536
+LAST_LINE_CHARACTERS = 300
 MOST_SLOWER = 5  # than the best so far, before a command is taken to hang
 
 
@@ -47,6 +48,7 @@ class Trials:
 
     def measure(self, run: Run, rival: float | None) -> Outcome:
         how = self._complete if self._setup.server.runs_to_completion else self._serve
+        self._refuse_another_model()
         try:
             launch = self._launch(run)
             # THP only affects later page faults, so the host changes before the server starts.
@@ -67,6 +69,15 @@ class Trials:
             except Infeasible as failure:
                 death = server.death()
                 raise Infeasible(f"the server {death}" if death else str(failure)) from None
+
+    def _refuse_another_model(self) -> None:
+        """A runtime's model has no versions to pin, so a new one takes the old one's place."""
+        server = self._setup.server
+        if server.in_process and server.fingerprint() != self._plan.fingerprints["model"]:
+            raise RunFailed(
+                f"The model {server.spec.model} has changed since the study began.",
+                "Put it back and resume with the same --name, or start a new study on a copy.",
+            )
 
     def _launch(self, run: Run) -> Launch:
         setup = self._setup
@@ -107,7 +118,7 @@ class Trials:
             cause = self._setup.server.explain(_tail(log))
             raise Infeasible(f"{failure}: {cause.text}" if cause else str(failure)) from None
         if metrics.disturbance:
-            warnings = (*metrics.warnings, *disturbance_warnings(metrics.disturbance))
+            warnings = (*metrics.warnings, *host_warnings(metrics.disturbance))
             metrics = replace(metrics, warnings=warnings)
         reading = Reading(metrics, checks_of(spec, metrics, lambda _: 0))
         return self._judge(run, reading, lambda: answers_of(output, len(lines)))
@@ -188,7 +199,10 @@ class Trials:
             return self._too_large(reason, server.usage({}, 1)[0])
         hung = isinstance(failure, _NeverReady)
         cause = self._setup.server.explain(_tail(log)) if death or hung else None
-        reason += f": {cause.text}" if cause else ""
+        if cause:
+            reason += f": {cause.text}"
+        elif (death or hung or isinstance(failure, Lost)) and (said := _tail(log).strip()):
+            reason += f"; its log ends: {said.splitlines()[-1].strip()[-LAST_LINE_CHARACTERS:]}"
         message, see_log = f"{reason[0].upper()}{reason[1:].rstrip('.')}.", f"Its log is {log}."
         if cause and cause.fatal and run.settings == self._plan.space.baseline:
             raise BadInput(message, f"{cause.remedy} {see_log}".strip())

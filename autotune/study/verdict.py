@@ -17,7 +17,7 @@ from autotune.study.confirm import (
     standing,
 )
 from autotune.study.method import Pick
-from autotune.study.runs import Run, noise_of
+from autotune.study.runs import Run, best_of, noise_of
 from autotune.study.space import Space
 from autotune.study.store import Store
 
@@ -83,12 +83,12 @@ def verdict_of(store: Store, space: Space, sign: int) -> Verdict | None:
         why = str(store.recall("search ended", str))
         notes.append(f"Only the baseline was run: {why}. {LONGER * ('budget' in why)}".strip())
 
-    noise = noise_of(run for run in runs if run.role == "confirm") or noise_of(runs)
+    noise = (result.noise if result else None) or noise_of(runs)
     last = (plan.looks if plan else looks_for(reserved_pairs(len(runs))))[-1]
     smallest = noise and max(noise.smallest_visible(last.pairs, last.risk), SMALLEST_GAIN)
     failed = [run for run in runs if run.state == "infeasible"]
     if kind == "infeasible" and (passed := [run for run in runs if run.ok]):
-        best_once = max(passed, key=lambda run: run.merit(sign))
+        best_once = best_of(passed, sign)
         notes.append(f"Trial {best_once.number} kept the limits, but that was not confirmed.")
     return Verdict(
         kind,

@@ -185,7 +185,7 @@ def test_a_command_that_never_serves_is_a_failure_and_can_be_mended_under_the_sa
     words = ["study", "--config", study, "--name", "mended"]
     done = subprocess.run([*AUTOTUNE, *words], capture_output=True, text=True)
     assert done.returncode == 1
-    assert "No start of the server answered a request" in done.stderr
+    assert "No start gave a result" in done.stderr
     assert f"No such file or directory: '{needed}'" in done.stderr
     needed.touch()
     assert autotune_json(*words)["baseline"]["metrics"]["requests"] > 0

@@ -72,8 +72,13 @@ def as_saved_on_windows(lines):
 
 
 def test_lines_are_read_as_people_save_them():
-    assert read_lines(as_saved_on_windows(LINES)) == LINES
-    for content, words in ((b" \n\n", "has no text"), ("a\n".encode("utf-16"), "UTF-16")):
+    text = [b"one", b"", "twó ".encode(), b"three"]
+    assert read_lines(as_saved_on_windows(text)) == text
+    for content, words in (
+        (b" \n\n", "has no text"),
+        ("a\n".encode("utf-16"), "line 1: not UTF-8"),
+        ("a\né\n".encode("latin-1"), "line 2: not UTF-8"),
+    ):
         Path("bad").write_bytes(content)
         with pytest.raises(BadInput, match=words):
             read_lines(Path("bad"))

@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from dataclasses import replace
+from itertools import cycle
 from statistics import median
 
 import optuna
@@ -113,6 +114,39 @@ def test_the_time_budget_covers_every_phase_and_the_confirmation_comes_first(sec
     if not any(run.role == "screen" for run in lab.runs):
         assert verdict.best[THP] == "never"
         assert any("Kernel knobs stay at the baseline" in note for note in verdict.notes)
+
+
+def test_a_wildly_noisy_baseline_does_not_hide_what_a_change_does():
+    space = space_of(knob("main", [1, 2], 1), knob("lesser", [1, 2], 1))
+    landscape = Landscape(space, lambda s: s["main"] ** 2 * (1.2 if s["lesser"] == 2 else 1))
+    kept = 0
+    for seed in range(10):
+        lab = simulation.lab_for(landscape, seed, 0.01, Budget(1e9, 4, 26))
+        swings = cycle([0.7, 1.3])
+
+        def measure(run, rival, lab=lab, swings=swings):
+            outcome = lab.measure(run, rival)
+            swing = next(swings) if run.settings == space.baseline else 1
+            return replace(outcome, score=outcome.score * swing)
+
+        tune(replace(lab, measure=measure))
+        kept += verdict_of(lab.store, space, 1).best == {"main": 2, "lesser": 2}
+    assert kept == 10
+
+
+def test_the_smallest_visible_gain_goes_by_the_same_noise_as_the_interval():
+    landscape = Landscape(space_of(knob("threads", [2], 1)), lambda s: 1.04 ** s["threads"])
+    lab = simulation.lab_for(landscape, 0, 0.003, Budget(1e9, 2, 20))
+
+    def measure(run, rival):
+        outcome = lab.measure(run, rival)
+        pair = int(run.step.split("/")[1]) if run.role == "confirm" else 0
+        return replace(outcome, score=outcome.score * 1.3**pair)  # a drift that pairs cancel
+
+    tune(replace(lab, measure=measure))
+    verdict = verdict_of(lab.store, lab.space, 1)
+    assert verdict.kind == "gain"
+    assert verdict.smallest_detectable_percent < verdict.gain.percent < 5
 
 
 def test_a_longer_budget_can_see_a_smaller_gain():

@@ -24,13 +24,13 @@ from sqlalchemy import NullPool
 from sqlalchemy.exc import SQLAlchemyError
 
 from autotune.errors import AutotuneError, BadInput, RunFailed
+from autotune.secrets import sounds_secret
 from autotune.units import format_duration
 
 T = TypeVar("T")
 
 HANG_S = (5, 30)  # how long one transaction may take: the whole wait, but within these
 RETRY_S = 0.5
-_SECRET = re.compile(r"password|secret|^scram_")
 _REFUSED = re.compile(r"authentication failed|no password|pg_hba|does not exist|permission denied")
 
 
@@ -60,7 +60,7 @@ class Database:
         """Takes it out of the environment, which every server inherits."""
         if password := os.environ.pop("PGPASSWORD", None):
             self._parameters.setdefault("password", password)
-        if any(map(_SECRET.search, _parameters(self._given))):
+        if any(map(sounds_secret, _parameters(self._given))):
             for name, value in list(os.environ.items()):
                 if self._given in value:
                     del os.environ[name]
@@ -194,7 +194,7 @@ def _parameters(url: str) -> dict[str, str]:
 
 
 def _without_secrets(parameters: dict[str, str]) -> str:
-    rest = {name: value for name, value in parameters.items() if not _SECRET.search(name)}
+    rest = {name: value for name, value in parameters.items() if not sounds_secret(name)}
     user = quote(rest.pop("user"), safe="") + "@" if "user" in rest else ""
     address = ""
     if re.fullmatch(r"[\w.-]+", rest.get("host", "")):

@@ -134,8 +134,11 @@ def refuse_unlike(name: str, first: Plan, mine: Plan, finished: bool) -> None:
         there, here = (getattr(spec, pool) for spec in (theirs, ours))
         if len(parse_cpus(there or "")) == len(parse_cpus(here or "")):
             alike[pool] = there
+    # Each host's scores are levelled by its own baseline, so their CPUs may differ.
+    host = mine.host.model_copy(update={"cpu_model": first.host.cpu_model})
+    like_first = replace(mine, spec=ours.model_copy(update=alike), host=host)
     try:
-        refuse_mismatch(name, first, replace(mine, spec=ours.model_copy(update=alike)), finished)
+        refuse_mismatch(name, first, like_first, finished)
     except BadInput as error:
         raise BadInput(
             f"The host {mine.host.name} cannot join. {error.message}",

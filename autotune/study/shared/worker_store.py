@@ -9,14 +9,13 @@ from itertools import chain, count
 from typing import TYPE_CHECKING, TypeVar
 
 import optuna
-from optuna.study import StudyDirection
 
 from autotune.errors import AutotuneError, BadInput, RunFailed
 from autotune.host.processes import status_of
 from autotune.study.runs import Run, levelled
 from autotune.study.search import NEVER_SERVED
 from autotune.study.shared.store import LEASE, LEFT, Claim, SharedStore, leases, silenced
-from autotune.study.store import Store
+from autotune.study.store import Store, direction_of
 
 if TYPE_CHECKING:
     from autotune.study.shared.database import Database
@@ -96,9 +95,10 @@ class WorkerStore(SharedStore):
             # As on one host, a study that measured nothing gives way to the mended command.
             if deserted and (self.recall(NEVER_SERVED, bool) or not measured):
                 optuna.delete_study(study_name=name, storage=storage)
-        direction = StudyDirection.MAXIMIZE if sign > 0 else StudyDirection.MINIMIZE
         if name not in optuna.get_all_study_names(storage):
-            study = optuna.create_study(storage=storage, study_name=name, direction=direction)
+            study = optuna.create_study(
+                storage=storage, study_name=name, direction=direction_of(sign)
+            )
             super().__init__(study)
         self._id = storage.get_study_id_from_name(name)
 

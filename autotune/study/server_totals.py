@@ -1,0 +1,33 @@
+"""What a server says of its own work, where it keeps count: its batches, and its cache's hits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from autotune.load.traffic import Traffic
+from autotune.measurement import Measurement
+
+Totals = dict[str, Counter[str]]  # by model
+
+
+def read_totals(traffic: Traffic, addresses: Sequence[str]) -> Totals:
+    """Summed over the replicas."""
+    totals: Totals = defaultdict(Counter)
+    for address in addresses:
+        for model, counts in traffic.protocol.model_totals(address).items():
+            totals[model].update({name: round(count) for name, count in counts.items()})
+    return totals
+
+
+def with_totals(metrics: Measurement, before: Totals, after: Totals) -> Measurement:
+    """Of several models, such as an ensemble's members, the highest figure stands for all."""
+    work = [counts - before.get(model, Counter()) for model, counts in after.items()]
+    batches = [each["rows"] / each["batches"] for each in work if each["batches"]]
+    hits = max((each["cache_hit"] / each["success"] for each in work if each["success"]), default=0)
+    warnings = metrics.warnings
+    if hits:
+        warnings += (
+            f"The server's response cache answered {min(1, hits):.0%} of the requests, as the "
+            "inputs repeat. Turn it off to measure the model.",
+        )
+    return replace(metrics, rows_per_batch=max(batches, default=None), warnings=warnings)
