@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import Console
 
 from autotune.knobs import Settings
-from autotune.report.effects import levelled
+from autotune.report.effects import fair_point
 from autotune.report.plan import conditions_of
 from autotune.report.terminal import facts, say, table
 from autotune.report.wording import UNSET, limits_text, metric_rows, shown, signed
@@ -89,10 +90,10 @@ def _figure_rows(sides: Sequence[Side]) -> Iterator[list[str]]:
     sign = next((side.study.plan.objective.sign for side in sides if side.study), 1)
 
     def p99(run: Run) -> float | None:
-        return point[0] if (point := levelled(run, sign)) else None
+        return point[0] if (point := fair_point(run, sign)) else None
 
     def throughput(run: Run) -> float | None:
-        return point[1] if (point := levelled(run, sign)) else None
+        return point[1] if (point := fair_point(run, sign)) else None
 
     marked = {"Inferences/s": throughput, "p99 ms": p99}
     for label, *cells in metric_rows([combined(side.runs) for side in sides]):
@@ -106,6 +107,17 @@ def _figure_rows(sides: Sequence[Side]) -> Iterator[list[str]]:
     yield ["Runs", *(str(len(side.runs) or UNSET) for side in sides)]
 
 
+def _side_by_side(lines: Sequence[Sequence[str]], room: int) -> list[list[int]]:
+    """The columns of as many tables as it takes. Each has the names and the first side."""
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
+    tables = [[0, 1, 2]]
+    for column in range(3, len(widths)):
+        if sum(widths[each] for each in (*tables[-1], column)) - 2 > room:
+            tables.append([0, 1])
+        tables[-1].append(column)
+    return tables
+
+
 def show_comparison(console: Console, sides: Sequence[Side]) -> None:
     names = _differing(sides)
     rows = [[name, *(shown(side.settings.get(name)) for side in sides)] for name in names]
@@ -114,13 +126,15 @@ def show_comparison(console: Console, sides: Sequence[Side]) -> None:
     if any(leads):
         texts = [signed(x["percent"]) + _MARKS[x["within_noise"]] if x else "" for x in leads]
         figures.append(["Gain", *texts])
-    result = table(["", *(f">{side.label}" for side in sides)], [*rows, *figures])
-    if rows:
-        result.rows[len(rows) - 1].end_section = True
-    if any(leads):
-        result.rows[-1].style = "bold"
-    if result.row_count:
-        console.print(result)
+    lines = [["", *(side.label for side in sides)], *rows, *figures]
+    for number, columns in enumerate(_side_by_side(lines, console.width) if lines[1:] else ()):
+        head, *body = ([line[column] for column in columns] for line in lines)
+        result = table(["", *(f">{label}" for label in head[1:])], body)
+        if rows:
+            result.rows[len(rows) - 1].end_section = True
+        if any(leads):
+            result.rows[-1].style = "bold"
+        console.print(*[""] * bool(number), result)
     if not names:
         say(console, "Their settings are the same.")
     if any(cell.endswith(" ~") for row in figures for cell in row):

@@ -99,7 +99,7 @@ def show_effects(console: Console, rows: Sequence[KnobEffects]) -> None:
     say(console, "\n".join(legend_of(rows)), "dim")
 
 
-def levelled(run: Run, sign: int = 1) -> tuple[float, float] | None:
+def fair_point(run: Run, sign: int = 1) -> tuple[float, float] | None:
     """Its p99 and throughput, as the study's first host would have had them."""
     if not (run.metrics and run.metrics.latency_ms):
         return None
@@ -112,7 +112,7 @@ def frontier(runs: Sequence[Run], sign: int = 1) -> list[Run]:
     points = [
         (*point, run)
         for run in runs
-        if run.ok and run.role in TRIAL_ROLES and (point := levelled(run, sign))
+        if run.ok and run.role in TRIAL_ROLES and (point := fair_point(run, sign))
     ]
     edge, most = [], 0.0
     for _, throughput, run in sorted(points, key=lambda point: (point[0], -point[1])):

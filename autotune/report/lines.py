@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
@@ -29,19 +30,24 @@ def print_rows(console: Console, headers: Sequence[str], rows: Sequence[Row]) ->
     table = [[_cut(_flat(cell)) for cell in cells] for cells in (heads, *(r.cells for r in rows))]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
 
+    # Columns that do not fit are written out under the row, so that no line runs over.
+    ends = list(accumulate(width + len(GAP) for width in widths))
+    fit = max(1, sum(end - len(GAP) <= console.width for end in ends))
+
     def aligned(cells: Sequence[str]) -> str:
         fills = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
-        parts = zip(headers, cells, fills, strict=False)
+        parts = zip(headers[:fit], cells, fills, strict=False)
         return GAP.join(fill + c if head[:1] == ">" else c + fill for head, c, fill in parts)
 
-    start = sum(widths) + len(GAP) * len(widths)
+    start = ends[fit - 1]
     beside = console.width - start >= LEAST_ROOM
     indent = start if beside else INDENT
     body, widest = [], start + len(last) if beside else start - len(GAP)
     for cells, row in zip(table[1:], rows, strict=True):
+        spilt = [f"{head}={cell}" for head, cell in zip(heads[fit:], cells[fit:], strict=True)]
         lines = [
             (line, style)
-            for words, style in row.paragraphs
+            for words, style in [(spilt, ""), *row.paragraphs]
             for line in _wrap(words, max(console.width - indent, 10))
         ]
         lead = aligned(cells) + GAP

@@ -5,9 +5,11 @@ from typing import Any
 from rich.console import Console
 
 from autotune.errors import Problem
+from autotune.files.study_file import NO_PROTOCOL
 from autotune.knobs import changes_from
 from autotune.report.terminal import facts, say, table
-from autotune.report.wording import counted, limits_text, load_text, shown
+from autotune.report.wording import counted, goal_text, load_text, shown
+from autotune.secrets import masked
 from autotune.study.plan import Plan
 from autotune.units import format_duration
 
@@ -15,7 +17,7 @@ from autotune.units import format_duration
 def conditions_of(plan: Plan) -> list[tuple[str, str]]:
     """What a result holds for."""
     spec = plan.spec
-    rows = [("Engine", plan.engine.description)]
+    rows = [("Engine", masked(plan.engine.description))]
     if spec.server.model:
         version = spec.server.model_version
         about = (
@@ -40,15 +42,16 @@ def budget_text(plan: Plan) -> str:
 
 
 def show_plan(console: Console, name: str, plan: Plan) -> None:
-    spec, space, objective = plan.spec, plan.space, plan.objective
-    start = f"{format_duration(spec.start_timeout or 0)} for a server to start"
+    spec, space = plan.spec, plan.space
+    start = f"; {format_duration(spec.start_timeout or 0)} for a server to start"
+    start *= spec.server.protocol != NO_PROTOCOL
     facts(
         console,
         [
             ("Verify", plan.verifies) if plan.verifies else ("Study", name),
             *conditions_of(plan),
-            ("Goal", f"{objective.name} ({objective.unit}), with {limits_text(spec)}"),
-            ("Budget", f"{budget_text(plan)}; {start}; seed {spec.seed}"),
+            ("Goal", goal_text(plan)),
+            ("Budget", f"{budget_text(plan)}{start}; seed {spec.seed}"),
         ],
     )
     pinned = changes_from(space.baseline, space.origin)

@@ -15,7 +15,7 @@ from autotune.stats import percent
 from autotune.study.budget import start_seconds
 from autotune.study.lab import Lab
 from autotune.study.plan import Plan
-from autotune.study.runs import TRIAL_ROLES, Run
+from autotune.study.runs import TRIAL_ROLES, Run, best_of
 from autotune.units import format_duration, format_number
 
 _DOING = {
@@ -57,11 +57,9 @@ class Progress:
         head = f"{run.number:>3} {run.role:8} {score:>7}"
         settings = changes_text(lab.space, run.settings)
         outcome = "" if run.ok else f"{run.state.replace('_', ' ')}: {run.reason}"
-        if run.role == "sweep" and not self._live:
-            self.say(f"{head}  {' | '.join(filter(None, (settings, outcome)))}")
-            return
         if not self._live:
-            details = " | ".join(filter(None, (settings, outcome, _standing(lab, self._budget_s))))
+            standing = "" if run.role == "sweep" else _standing(lab, self._budget_s)
+            details = " | ".join(filter(None, (settings, outcome, standing)))
             self.say(f"{head} {self._unit}  {details}")
             return
         line = Table.grid(padding=(0, 2))
@@ -83,7 +81,7 @@ def _standing(lab: Lab, budget_s: float) -> str:
     good = [run for run in lab.runs if run.ok and run.role in TRIAL_ROLES]
     if not good:
         return time_left
-    best = max(good, key=lambda run: run.merit(lab.sign))
+    best = best_of(good, lab.sign)
     text = f"best so far {format_number(best.fair_score or 0)}"
     if good[0].role == "baseline" and best is not good[0]:
         text += f" ({signed(percent(best.merit(lab.sign) - good[0].merit(lab.sign)))})"

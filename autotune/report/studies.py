@@ -56,7 +56,7 @@ def studies_json(studies: Sequence[StoredStudy], damaged: Mapping[str, str]) -> 
 
 
 def show_studies(
-    console: Console, studies: Sequence[StoredStudy], damaged: Mapping[str, str]
+    console: Console, studies: Sequence[StoredStudy], damaged: Mapping[str, str], place: str
 ) -> None:
     def row(entry: dict[str, Any]) -> list[str]:
         result = (entry["verdict"] or entry["state"]).replace("_", " ")
@@ -76,4 +76,4 @@ def show_studies(
     for name, why in damaged.items():
         say(console, f"{name} cannot be read: {why}", "yellow")
     if not (studies or damaged):
-        say(console, "No study is stored here. `autotune study` runs one.")
+        say(console, f"No study is stored in {place}. `autotune study` runs one.")

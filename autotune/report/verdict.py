@@ -92,6 +92,8 @@ def headline(study: StoredStudy, with_gain: bool = True) -> tuple[str, str]:
     """The verdict in a sentence, and its style."""
     if not (verdict := study.verdict):
         starts = counted(len(every_start(study.store)), "start")
+        if study.never_served:
+            return f"No verdict: none of {starts} gave a result.", "bold red"
         return f"No verdict yet, after {starts}.", "bold yellow"
     gain = f": {gain_text(verdict.gain)}" if verdict.gain and with_gain else ""
     if verdict.kind == "gain":
@@ -108,8 +110,9 @@ def headline(study: StoredStudy, with_gain: bool = True) -> tuple[str, str]:
 
 
 def _advice_facts(advice: Advice) -> list[tuple[str, str]]:
-    time = format_duration(advice.expected_seconds)
-    expect = f"{counted(advice.rows, 'row')} in about {time}"
+    seconds = advice.expected_seconds
+    time = f"about {format_duration(seconds)}" if seconds >= 1 else "under a second"
+    expect = f"{counted(advice.rows, 'row')} in {time}"
     if advice.peak_memory_bytes:
         expect += f", with a peak memory of {format_size(advice.peak_memory_bytes)}"
     send = f"chunks of {counted(advice.chunk_size, 'row')}"

@@ -1,13 +1,17 @@
 """Figures, knobs and loads in words, the same in every table."""
 
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
-from autotune.files.profile import Gain
+from autotune.files.profile import Gain, HostShape
 from autotune.files.study_file import NO_PROTOCOL, Conditions, StudySpec
 from autotune.knobs import BATCH_SIZE, Settings, Value, changes_from, spell
 from autotune.measurement import Measurement
 from autotune.study.space import Space
 from autotune.units import format_duration, format_number, format_size
+
+if TYPE_CHECKING:
+    from autotune.study.plan import Plan
 
 UNSET = "-"
 # Only where a line holds many knobs. Every table of knobs gives the whole name.
@@ -95,15 +99,28 @@ def limits_text(conditions: Conditions) -> str:
     return ", ".join([*limits, f"errors <= {errors * 100:g}%" if errors else "no failed request"])
 
 
+def goal_text(plan: "Plan") -> str:
+    return f"{plan.objective.name} ({plan.objective.unit}), with {limits_text(plan.spec)}"
+
+
+def pages_text(shape: HostShape) -> str:
+    huge = f", huge {format_size(shape.huge_page_bytes)}" if shape.huge_page_bytes else ""
+    return f"{shape.page_bytes // 1024} KiB{huge}"
+
+
 def metric_rows(sides: Sequence[Measurement | None]) -> list[list[str]]:
-    """A label and each side's figure. The GPU's are left out where no side used one."""
-    cells = [metric_cells(metrics) | _gpu_cells(metrics) for metrics in sides]
+    """A label and each side's figure. A figure that no side has is left out."""
+    cells = [metric_cells(metrics) | _optional_cells(metrics) for metrics in sides]
     labels = dict.fromkeys(label for each in cells for label in each)
     return [[label, *(each.get(label, UNSET) for each in cells)] for label in labels]
 
 
-def _gpu_cells(metrics: Measurement | None) -> dict[str, str]:
+def _optional_cells(metrics: Measurement | None) -> dict[str, str]:
     cells = {}
+    if metrics and metrics.server and metrics.server.huge_page_bytes:
+        cells["In huge pages"] = format_size(metrics.server.huge_page_bytes)
+    if metrics and metrics.rows_per_batch:
+        cells["Rows a batch"] = format_number(metrics.rows_per_batch)
     if metrics and metrics.server and metrics.server.gpu_memory_bytes:
         cells["GPU memory"] = format_size(metrics.server.gpu_memory_bytes)
         if metrics.server.gpu_load is not None:

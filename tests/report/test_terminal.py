@@ -15,6 +15,8 @@ from autotune.study import journal
 from autotune.study.budget import Budget
 from tests.report.studies import FEW, FIFTEEN, HOSTILE, Bench, knob, plan_of, random_trials
 
+SEVEN = "migration_cost_ns,child_runs_first,batch_threads,timeout_us,memory,p50,thp"
+
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
@@ -93,13 +95,25 @@ def test_a_bad_name_gets_the_nearest(call, options, words):
 
 
 def test_fifteen_knobs_fit_80_columns_with_no_setting_split(call):
-    for show in ([], ["thp,intra_op,batch,memory,p50"]):
+    for show in ([], ["thp,intra_op,batch,memory,p50"], [SEVEN]):
         text = call(trials, "wide", show=show)
         assert max(map(len, text.splitlines())) <= 80
         for each in call(trials, "wide", json=True)["trials"][1:]:
             timeout = each["settings"]["batch_timeout_micros"]
             assert not timeout or f"timeout_us={timeout}" in text.split()
     assert max(map(cell_len, call(trials, "odd", sort="@sum").splitlines())) <= 80
+
+
+def test_columns_that_do_not_fit_go_under_the_row_or_into_another_table(call):
+    listed = call(trials, "wide", json=True)["trials"]
+    words = call(trials, "wide", show=[SEVEN]).split()
+    assert all(f"thp={each['settings']['transparent_hugepage_mode']}" in words for each in listed)
+    text = call(compare, [f"wide:{number}" for number in (0, 1, 2, 3, 4, 5, 0)])
+    assert max(map(len, text.splitlines())) <= 80
+    rows = [line.split()[1:] for line in text.splitlines() if "tensorflow_intra_op_par" in line]
+    threads = [str(each["settings"]["tensorflow_intra_op_parallelism"]) for each in listed]
+    assert [cell for row in rows for cell in row[1:]] == [*threads[1:], threads[0]]
+    assert [row[0] for row in rows] == [threads[0]] * 2
 
 
 def test_users_text_stays_text(call, monkeypatch):
@@ -139,6 +153,7 @@ def test_compare_gives_a_gain_between_studies_only_under_the_same_conditions(cal
 
 def test_studies_lists_the_damaged_too(call, stored):
     assert call(studies, json=True, results_dir=Path("nothing")) == {"studies": []}
+    assert "No study is stored in nothing." in call(studies, results_dir=Path("nothing"))
     results = shutil.copytree(stored, Path("copy"))
     log = results / "heavy" / journal.JOURNAL
     log.write_text("garbage\n" + log.read_text())

@@ -11,7 +11,8 @@ from autotune.files.study_file import NO_PROTOCOL
 from autotune.knobs import CHUNK_SIZE, IN_FLIGHT, spell
 from autotune.report.effects import effect_json, importance_text, legend_of
 from autotune.report.verdict import changes_of, command_on, headline, verdict_facts
-from autotune.report.wording import UNSET, counted, limits_text, metric_rows, shown, signed
+from autotune.report.wording import UNSET, counted, goal_text, metric_rows, shown, signed
+from autotune.servers.catalog import server_class
 from autotune.study.effects import RISK, Effect, KnobEffects
 from autotune.study.metrics import combined
 from autotune.study.stored import StoredStudy
@@ -31,6 +32,7 @@ _MEANINGS = {
     None: "The study was interrupted, or is still running. What follows are single readings, the "
     "best of which owes something to luck, so there is nothing to approve yet.",
 }
+_NEVER_SERVED = "Nothing was measured. The trials below say why each start failed."
 _TILES = ("Inferences/s", "p99 ms", "CPUs busy", "Peak memory")
 _PARTS = {"host": "kernel", "placement": "placement", "server": "server"}
 
@@ -54,16 +56,14 @@ def verdict_section(study: StoredStudy) -> dict[str, Any]:
     if verdict and verdict.recommends:
         sides.append(verdict.best_runs)
     figures = metric_rows([combined(runs) for runs in sides])
-    objective = plan.objective
-    goal = f"{objective.name} ({objective.unit}), with {limits_text(plan.spec)}"
     return {
         "tone": _TONES.get(kind or "", "unsure"),
         "title": headline(study, with_gain=False)[0].rstrip("."),
-        "meaning": _MEANINGS[kind],
+        "meaning": _NEVER_SERVED if study.never_served else _MEANINGS[kind],
         "gain": gain and _interval(gain),
         "gain_leads": kind in ("gain", "worse"),
         "tiles": [row for row in figures if row[0] in _TILES and set(row[1:]) != {UNSET}],
-        "facts": [("Goal", goal), *verdict_facts(study)],
+        "facts": [("Goal", goal_text(plan)), *verdict_facts(study)],
         "notes": study.notes(),
     }
 
@@ -116,7 +116,7 @@ def _to_apply(study: StoredStudy, parts: set[str]) -> list[tuple[str, str]]:
         steps.append(
             (f"Run the job as it was measured. {trust}", command("run", "INPUT", "OUTPUT"))
         )
-    elif server.kind in ("onnxruntime", "ctranslate2"):
+    elif server_class(server.kind).in_process:
         words = "Write the module that starts the runtime as it was measured, and import it."
         steps.append((words, command("export", "--format", "server", "-o", "tuned")))
     else:

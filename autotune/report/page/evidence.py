@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.files.study_file import NO_PROTOCOL
 from autotune.measurement import Measurement
-from autotune.report.effects import frontier, levelled
+from autotune.report.effects import fair_point, frontier
 from autotune.report.page.charts import Chart, Series, draw
 from autotune.report.wording import UNSET, changes_text, metric_cells, signed
 from autotune.stats import percent
@@ -143,7 +143,7 @@ def _pairs(study: StoredStudy) -> list[tuple[Run, Run]]:
 
 def frontier_section(study: StoredStudy) -> dict[str, Any]:
     def points(runs: Sequence[Run]) -> list[tuple[float, float]]:
-        return [point for run in runs if (point := levelled(run, sign))]
+        return [point for run in runs if (point := fair_point(run, sign))]
 
     def having(state: str) -> list[tuple[float, float]]:
         return points([run for run in trials if run.state == state])

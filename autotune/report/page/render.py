@@ -1,6 +1,5 @@
 """Fills the page's template. Every text is escaped, and no password gets through."""
 
-import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -13,18 +12,12 @@ from autotune.report.mixes import mixes_table
 from autotune.report.page import decision, evidence
 from autotune.report.plan import budget_text
 from autotune.report.terminal import printable
-from autotune.report.wording import counted
+from autotune.report.wording import counted, pages_text
+from autotune.secrets import masked
 from autotune.study.effects import KnobEffects
 from autotune.study.stored import Ending, StoredStudy
 from autotune.study.versions import stored_versions
-from autotune.units import format_duration, format_size
-
-# The page is passed on, and a server's command or its last words may hold a password.
-_SECRET = r"(?:password|passwd|secret|token|api[-_]?key)"
-_SECRETS = (
-    re.compile(r"(://[^/\s:@]*:)[^/\s]*(?=@)"),
-    re.compile(rf"({_SECRET}=|(?<!\S)--?[\w-]*{_SECRET} )(?:'[^']*'|[^\s&']+)", re.IGNORECASE),
-)
+from autotune.units import format_duration
 
 
 def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
@@ -58,9 +51,8 @@ def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
 def _fit_to_share(value: object) -> object:
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    for secret in _SECRETS:
-        value = secret.sub(r"\1***", value)
-    return printable(value)
+    # The page is passed on, and a server's command or its last words may hold a password.
+    return printable(masked(value))
 
 
 def _host_section(study: StoredStudy) -> dict[str, Any]:
@@ -71,16 +63,13 @@ def _host_section(study: StoredStudy) -> dict[str, Any]:
         counted(shape.nodes, "NUMA node"),
         f"{counted(shape.threads_per_core, 'thread')} a core",
     )
-    pages = f"{shape.page_bytes // 1024} KiB"
-    if shape.huge_page_bytes:
-        pages += f", huge pages of {format_size(shape.huge_page_bytes)}"
     names = list(dict.fromkeys(run.host for run in study.runs))
     spent = max((run.spent_s for run in study.runs), default=0)
     machine = [
         ("Hosts", ", ".join(names)) if names[1:] else ("Host", host.name),
         ("Processor", host.cpu_model),
         ("Shape", ", ".join(cpus)),
-        ("Pages", pages),
+        ("Pages", pages_text(shape)),
         ("Kernel", host.kernel),
         ("TuneD", host.tuned_profile),
         ("GPUs", ", ".join(spec.server.gpus)),
