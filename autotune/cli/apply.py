@@ -7,7 +7,7 @@ from typer import Option
 
 from autotune.cli.options import HostRoot, Json, ProfileName, StateDir
 from autotune.errors import DoesNotFit
-from autotune.knobs import Value, spell
+from autotune.knobs import spell
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -27,8 +27,7 @@ def apply(
     state_dir: StateDir = None,
 ) -> None:
     """Set a profile's kernel knobs, all or none."""
-    from autotune.cli.output import open_console, print_json
-    from autotune.cli.problems import say_problems
+    from autotune.cli.output import open_console, print_json, say_problems
     from autotune.deploy.apply import apply_profile
     from autotune.deploy.persist import UNIT
     from autotune.host.root import open_host
@@ -39,7 +38,7 @@ def apply(
     say_problems(console, outcome.problems)
     if json:
         extra = {"dry_run": dry_run, "persist": persist, "server_settings": outcome.server_settings}
-        print_json({"profile": profile} | _document(outcome) | extra)
+        print_json({"profile": profile} | outcome.plain() | extra)
         return
     _show_knobs(console, outcome)
     if not outcome.knobs:
@@ -61,11 +60,11 @@ def apply(
 
 def status(json: Json = False, host_root: HostRoot = None, state_dir: StateDir = None) -> None:
     """Show which profile is applied, and whether the host has drifted from it."""
-    from autotune.cli.output import open_console, print_json
-    from autotune.cli.problems import say_problems
+    from autotune.cli.output import open_console, print_json, say_problems
     from autotune.deploy.apply import read_status
     from autotune.host.root import open_host
     from autotune.report.terminal import facts, say, table
+    from autotune.report.wording import shown
 
     found = read_status(open_host(host_root, state_dir))
     console = open_console(stderr=json)
@@ -81,7 +80,7 @@ def status(json: Json = False, host_root: HostRoot = None, state_dir: StateDir =
         rows = [
             [
                 k.name,
-                *map(_shown, (k.original, k.wanted, k.now)),
+                *map(shown, (k.original, k.wanted, k.now)),
                 "ok" if k.now == k.wanted else "drifted",
             ]
             for k in found.knobs
@@ -98,8 +97,7 @@ def status(json: Json = False, host_root: HostRoot = None, state_dir: StateDir =
 
 def revert(json: Json = False, host_root: HostRoot = None, state_dir: StateDir = None) -> None:
     """Go back to the values from before the first apply, at boot too."""
-    from autotune.cli.output import open_console, print_json
-    from autotune.cli.problems import say_problems
+    from autotune.cli.output import open_console, print_json, say_problems
     from autotune.deploy.apply import revert_profile
     from autotune.deploy.persist import UNIT
     from autotune.host.root import open_host
@@ -109,7 +107,7 @@ def revert(json: Json = False, host_root: HostRoot = None, state_dir: StateDir =
     console = open_console(stderr=json)
     say_problems(console, outcome.problems)
     if json:
-        print_json(_document(outcome))
+        print_json(outcome.plain())
         return
     _show_knobs(console, outcome)
     if outcome.boot_changed:
@@ -121,31 +119,14 @@ def revert(json: Json = False, host_root: HostRoot = None, state_dir: StateDir =
     _show_restart(console, outcome)
 
 
-def _shown(value: Value | None) -> str:
-    return "-" if value is None else spell(value)
-
-
-def _restarts(outcome: "Outcome") -> list[str]:
-    return [knob.name for knob in outcome.knobs if knob.differs and knob.needs_restart]
-
-
-def _document(outcome: "Outcome") -> dict[str, object]:
-    return {
-        "changed": outcome.changed,
-        "changes": {knob.name: knob.after for knob in outcome.knobs if knob.differs},
-        "knobs": [asdict(knob) for knob in outcome.knobs],
-        "restart_needed": _restarts(outcome),
-        "problems": [asdict(problem) for problem in outcome.problems],
-    }
-
-
 def _show_knobs(console: "Console", outcome: "Outcome") -> None:
     from autotune.report.terminal import table
+    from autotune.report.wording import shown
 
     rows = []
     for knob in outcome.knobs:
         note = f"skipped: {knob.skipped}" if knob.skipped else "" if knob.differs else "unchanged"
-        rows.append([knob.name, _shown(knob.before), _shown(knob.after), note])
+        rows.append([knob.name, shown(knob.before), shown(knob.after), note])
     if rows:
         console.print(table(["Knob", ">Before", ">After", ""], rows))
 
@@ -153,5 +134,5 @@ def _show_knobs(console: "Console", outcome: "Outcome") -> None:
 def _show_restart(console: "Console", outcome: "Outcome") -> None:
     from autotune.report.terminal import say
 
-    if names := _restarts(outcome):
+    if names := outcome.restart_needed:
         say(console, f"Restart the server for {', '.join(names)} to take full effect.")

@@ -1,79 +1,72 @@
 """`autotune bench`: load-tests a running server."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from autotune.cli import options
-
-
-def _text(*names: str, metavar: str, help: str) -> Any:
-    return Option(*names, metavar=metavar, help=help)
-
+from autotune.cli import completion, options
+from autotune.cli.options import text_flag
 
 Url = Annotated[
     str | None,
-    _text("--url", "-u", metavar="HOST:PORT", help="Default: localhost, on the protocol's port."),
+    text_flag(
+        "HOST:PORT", "The server. Default: localhost, on the protocol's port.", "--url", "-u"
+    ),
 ]
 ModelName = Annotated[
-    str | None, _text("--model-name", "-m", metavar="NAME", help="The served model's name.")
+    str | None, text_flag("NAME", "The served model's name.", "--model-name", "-m")
 ]
 ModelVersion = Annotated[
-    str | None, _text("--model-version", "-x", metavar="N", help="Default: the latest.")
+    str | None, text_flag("N", "The model's version. Default: the latest.", "--model-version", "-x")
 ]
 Signature = Annotated[
     str | None,
-    _text("--signature", "--model-signature-name", metavar="NAME", help="TF Serving's signature."),
+    text_flag("NAME", "TF Serving's signature.", "--signature", "--model-signature-name"),
 ]
 Protocol = Annotated[
     str | None,
-    _text(
-        metavar="NAME",
-        help="kserve-http (default), kserve-grpc, tfserving-grpc, tfserving-rest or http.",
+    text_flag(
+        "NAME",
+        "kserve-http (default), kserve-grpc, tfserving-grpc, tfserving-rest or http.",
+        offers=completion.protocols,
     ),
 ]
 Transport = Annotated[
-    str | None, _text("-i", metavar="http|grpc", help="With --service-kind, names a protocol.")
+    str | None, text_flag("http|grpc", "With --service-kind, names a protocol.", "-i")
 ]
-ServiceKind = Annotated[str | None, _text(metavar="KIND", help="triton (default) or tfserving.")]
-UrlPath = Annotated[str | None, _text(metavar="/PATH", help="Where plain http posts. Default: /.")]
+ServiceKind = Annotated[str | None, text_flag("KIND", "triton (default) or tfserving.")]
+UrlPath = Annotated[str | None, text_flag("/PATH", "Where plain http posts. Default: /.")]
 ConcurrencyRange = Annotated[
-    str | None, _text(metavar="A:B:STEP", help="Sweep the closed loop's concurrency.")
+    str | None, text_flag("A:B:STEP", "Sweep the closed loop's concurrency.")
 ]
 RateRange = Annotated[
     str | None,
-    _text(metavar="A:B:STEP", help="Sweep the open loop's rate; constant arrivals by default."),
+    text_flag("A:B:STEP", "Sweep the open loop's rate; constant arrivals by default."),
 ]
 LatencyLimit = Annotated[
     str | None,
-    _text("--latency-threshold", "-l", metavar="MS", help="End a sweep above this latency."),
+    text_flag("MS", "End a sweep above this latency.", "--latency-threshold", "-l"),
 ]
 Percentile = Annotated[
-    str | None, _text(metavar="P", help="The latency that -l and -s judge by. Default: the mean.")
+    str | None, text_flag("P", "The latency that -l and -s judge by. Default: the mean.")
 ]
 Interval = Annotated[
     str | None,
-    _text("--measurement-interval", "-p", metavar="MS", help="A window's length. Default: 500."),
+    text_flag("MS", "A window's length. Default: 500.", "--measurement-interval", "-p"),
 ]
 Stability = Annotated[
     str | None,
-    _text("--stability-percentage", "-s", metavar="PERCENT", help="Steady within. Default: 10."),
+    text_flag("PERCENT", "Steady within. Default: 10.", "--stability-percentage", "-s"),
 ]
 MostWindows = Annotated[
     str | None,
-    _text("--max-trials", "-r", metavar="N", help="Most windows. Default: 40, or 10 with -p."),
+    text_flag("N", "Most windows. Default: 40, or 10 with -p.", "--max-trials", "-r"),
 ]
-Timeout = Annotated[
-    str | None, _text(metavar="TIME", help="The longest wait for a reply. Default: 20s.")
-]
-Seed = Annotated[str | None, _text(metavar="N", help="For inputs and arrivals. Default: 0.")]
-ClientCpus = Annotated[
-    str | None, _text(metavar="CPUS", help="Keep the client on these, like 0-3.")
-]
-Processes = Annotated[
-    str | None, _text(metavar="N", help="Client processes. Default: as many as it takes.")
-]
+Timeout = Annotated[str | None, text_flag("TIME", "The longest wait for a reply. Default: 20s.")]
+Seed = Annotated[str | None, text_flag("N", "For inputs and arrivals. Default: 0.")]
+ClientCpus = Annotated[str | None, text_flag("CPUS", "Keep the client on these, like 0-3.")]
+Processes = Annotated[str | None, text_flag("N", "Client processes. Default: as many as it takes.")]
 Csv = Annotated[
     Path | None, Option("--csv", "-f", metavar="FILE", help="Write perf_analyzer's CSV columns.")
 ]

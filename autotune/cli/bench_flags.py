@@ -11,7 +11,7 @@ from autotune import units
 from autotune.cli.load_flags import override_load
 from autotune.errors import BadInput
 from autotune.files.document import Document
-from autotune.files.fields import Positive, Record, Seconds, Text, Whole, one_of, within
+from autotune.files.fields import Positive, Record, Text, Whole, one_of, within
 from autotune.files.study_file import PROTOCOLS, LoadSpec
 from autotune.load.protocols.control import split_address
 from autotune.load.run import TIMEOUT_S
@@ -65,7 +65,7 @@ class BenchFlags(Record):
     measurement_interval: Annotated[float, BeforeValidator(_milliseconds), Positive] | None = None
     stability_percentage: Annotated[float, within(_percent, 0, 10_000)] = 10
     max_trials: Annotated[int, within(units.parse_int, 1, 1000)] | None = None
-    timeout: Annotated[Seconds, within(units.parse_duration, 0.01, 86_400)] = TIMEOUT_S
+    timeout: Annotated[float, within(units.parse_duration, 0.01, 86_400)] = TIMEOUT_S
     seed: Whole = 0
     client_cpus: Annotated[frozenset[int], BeforeValidator(_own_cpus)] | None = None
     client_processes: Annotated[int, within(units.parse_int, 1, 256)] | None = None

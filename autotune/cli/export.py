@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from autotune.cli import completion
 from autotune.cli import options as o
 from autotune.cli.sources import is_profile
 from autotune.errors import BadInput
+from autotune.knobs import changes_from
 
 
 def export(
@@ -15,13 +17,19 @@ def export(
         Path, Option("--output", "-o", metavar="PATH", help="A profile's file, or a folder.")
     ],
     source: Annotated[
-        str | None, Argument(metavar="[STUDY|PROFILE]", help="Default: the latest study.")
+        str | None,
+        Argument(
+            metavar="[STUDY|PROFILE]",
+            help="What to export. Default: the latest study.",
+            autocompletion=completion.studies,
+        ),
     ] = None,
     format: Annotated[
         str,
         Option(
             metavar="NAME",
             help="profile, or into a folder: server, systemd, tuned, docker or kubernetes.",
+            autocompletion=completion.formats,
         ),
     ] = "profile",
     trial: Annotated[
@@ -50,6 +58,7 @@ def export(
     from autotune.cli.output import open_console, print_json
     from autotune.deploy.export import export as write
     from autotune.deploy.profiles import load_profile
+    from autotune.host.kernel import KERNEL_KNOBS
     from autotune.host.root import open_host
     from autotune.report.terminal import printable, say
     from autotune.study.finding import open_study
@@ -76,7 +85,15 @@ def export(
         # An indented note is a command, and a line break in it would be pasted too.
         console.print(printable(note), soft_wrap=note.startswith("  ") or not console.is_terminal)
     if format.lower() == "profile":
-        command = shlex.join(["autotune", "apply", str(output), "--dry-run"])
+        kernel = {row.name for row in KERNEL_KNOBS} & changes_from(
+            profile.baseline, profile.settings
+        ).keys()
+        then = (
+            ["run", str(output)]
+            if profile.server and not kernel
+            else ["apply", str(output), "--dry-run"]
+        )
+        command = shlex.join(["autotune", *then])
         console.print(f"Next: {command}", style="bold", soft_wrap=True)
     if json:
         print_json({"format": format.lower(), "files": list(map(str, done.files)), "notes": notes})

@@ -33,8 +33,7 @@ def init(
     import shlex
     from dataclasses import asdict
 
-    from autotune.cli.output import open_console, print_json
-    from autotune.cli.problems import say_problems
+    from autotune.cli.output import open_console, print_json, say_problems
     from autotune.deploy.writing import write_all
     from autotune.discover import subject as find
     from autotune.discover.init import draft_study
@@ -76,7 +75,7 @@ def init(
     say_problems(console, draft.notes)
     command = shlex.join(["autotune", "study", "--config", str(output)])
     console.print("Next, with your clients' load:", style="bold")
-    console.print(printable(f"  {command} --concurrency N -b ROWS"), soft_wrap=True)
+    console.print(printable(f"  {command} {draft.load_flags}"), soft_wrap=True)
     if json:
         print_json(
             {

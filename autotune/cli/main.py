@@ -13,12 +13,14 @@ from autotune.cli.export import export
 from autotune.cli.init import init
 from autotune.cli.results import compare, report, studies, trials
 from autotune.cli.run import run
+from autotune.cli.schema import schema
 from autotune.cli.study import study, verify
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, explaining_os_errors
 from autotune.host.signals import Interrupts
 
 app = typer.Typer(
     help="Find the fastest settings for a Linux inference host, and prove the gain.",
+    epilog="\b\nExample:\n  autotune study --server tfserving",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -29,7 +31,7 @@ app = typer.Typer(
 COMMANDS: list[tuple[Callable[..., None], str]] = [
     (doctor, "doctor --server tfserving --model /models/ranker"),
     (init, "init --from-unit tfserving.service -o study.yaml"),
-    (study, "study --server tfserving --model /models/ranker --concurrency 32 -b 64"),
+    (study, "study --server tfserving --model ./ranker --concurrency 32 -b 64"),
     (studies, "studies --json"),
     (trials, "trials --sort p99 --state ok --top 5"),
     (compare, "compare baseline best"),
@@ -41,6 +43,7 @@ COMMANDS: list[tuple[Callable[..., None], str]] = [
     (status, "status --json"),
     (revert, "revert"),
     (run, "run ranker.yaml --port 8500"),
+    (schema, "schema study > study.schema.json"),
 ]
 for command, example in COMMANDS:
     app.command(epilog=f"\b\nExample:\n  autotune {example}")(command)
@@ -66,18 +69,10 @@ def _options(
 def main() -> None:
     try:
         # From the start, since an import can swallow a Ctrl-C as well as anything later can.
-        with Interrupts().installed():
+        with Interrupts().installed(), explaining_os_errors():
             app(prog_name="autotune")
     except AutotuneError as error:
-        _fail(error)
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        remedy = "Check the path, its permissions and the free space."
-        _fail(AutotuneError(f"{where}{error.strerror or error}.", remedy))
+        from autotune.cli.output import print_error
 
-
-def _fail(error: AutotuneError) -> None:
-    from autotune.cli.output import print_error
-
-    print_error(error)
-    sys.exit(error.exit_code)
+        print_error(error)
+        sys.exit(error.exit_code)

@@ -1,9 +1,20 @@
 """The options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from autotune.cli import completion
+
+
+def text_flag(
+    metavar: str, help: str, *names: str, offers: Callable[[], list[str]] | None = None
+) -> object:
+    """A flag that arrives as text, so that the same code checks it as checks a study file."""
+    return Option(*names, metavar=metavar, help=help, autocompletion=offers)
+
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
@@ -28,7 +39,12 @@ Trust = Annotated[
     bool, Option("--trust", help="Use the command, binary or environment that the profile brings.")
 ]
 StudyName = Annotated[
-    str | None, Argument(metavar="[STUDY]", help="A study's name. Default: the latest.")
+    str | None,
+    Argument(
+        metavar="[STUDY]",
+        help="A study's name. Default: the latest.",
+        autocompletion=completion.studies,
+    ),
 ]
 ProfileName = Annotated[
     str, Argument(metavar="PROFILE", help="A profile's file, or the name of a shipped one.")
@@ -36,30 +52,21 @@ ProfileName = Annotated[
 
 RESULTS = Path("results")
 
-# The load flags arrive as text, so that they are checked by the same code as a study file.
-Concurrency = Annotated[
-    str | None, Option(metavar="N", help="Closed loop: keep N requests in flight.")
-]
-RequestRate = Annotated[
-    str | None, Option(metavar="R", help="Open loop: send R requests a second.")
-]
+Concurrency = Annotated[str | None, text_flag("N", "Closed loop: keep N requests in flight.")]
+RequestRate = Annotated[str | None, text_flag("R", "Open loop: send R requests a second.")]
 RequestDistribution = Annotated[
-    str | None, Option(metavar="KIND", help="Open loop arrivals: poisson (default) or constant.")
+    str | None, text_flag("KIND", "Open loop arrivals: poisson (default) or constant.")
 ]
-BatchSize = Annotated[
-    str | None, Option("--batch-size", "-b", metavar="ROWS", help="Rows in each request.")
-]
-InputData = Annotated[
-    str | None, Option(metavar="FILE", help="A file of requests, or `random` or `zero`.")
-]
+BatchSize = Annotated[str | None, text_flag("ROWS", "Rows in each request.", "--batch-size", "-b")]
+InputData = Annotated[str | None, text_flag("FILE", "A file of requests, or `random` or `zero`.")]
 Shape = Annotated[
     list[str] | None,
-    Option(metavar="NAME:D1,D2", help="An input's shape, without the rows. May be repeated."),
+    text_flag("NAME:D1,D2", "An input's shape, without the rows. May be repeated."),
 ]
 Warmup = Annotated[
     str | None,
-    Option(metavar="TIME", help="Load before measuring, like 1s. Default: until steady."),
+    text_flag("TIME", "Load before measuring, like 1s. Default: until steady."),
 ]
 Duration = Annotated[
-    str | None, Option(metavar="TIME", help="Time to measure, like 5s. Default: until steady.")
+    str | None, text_flag("TIME", "Time to measure, like 5s. Default: until steady.")
 ]

@@ -2,10 +2,11 @@
 
 import json
 import sys
+from collections.abc import Iterable
 
 from rich.console import Console
 
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, Problem
 from autotune.report.terminal import say
 
 
@@ -17,6 +18,12 @@ def open_console(stderr: bool = False) -> Console:
 def print_json(document: object) -> None:
     json.dump(document, sys.stdout, indent=2, allow_nan=False)
     print()
+
+
+def say_problems(console: Console, problems: Iterable[Problem]) -> None:
+    """What is worth knowing, but stops nothing."""
+    for problem in problems:
+        say(console, str(problem), "yellow")
 
 
 def print_error(error: AutotuneError) -> None:

@@ -46,7 +46,9 @@ def studies(
     if json:
         print_json(studies_json(found, damaged))
     else:
-        show_studies(open_console(), found, damaged)
+        show_studies(
+            open_console(), found, damaged, "the database" if storage else str(results_dir)
+        )
 
 
 @_without_collecting()

@@ -1,4 +1,4 @@
-"""autotune run"""
+"""`run`."""
 
 from functools import partial
 from typing import Annotated
@@ -48,6 +48,7 @@ def run(
     from autotune.host.topology import read_topology
     from autotune.launch import Symbol
     from autotune.report.terminal import say
+    from autotune.secrets import masked
 
     tell = partial(say, open_console(stderr=True))  # stdout is the server's
     host, loaded = open_host(host_root, state_dir), load_profile(profile)
@@ -73,5 +74,5 @@ def run(
         own = {symbol: symbol.name for symbol in (Symbol.INPUT, Symbol.OUTPUT, Symbol.NAME)}
         own[Symbol.PORT] = str(own_port)
         where = f" on port {own_port}{reach}" if server.has_client else ""
-        tell(f"Starting{where}: {shlex.join(command_line(process, symbols | own))}")
+        tell(f"Starting{where}: {masked(shlex.join(command_line(process, symbols | own)))}")
     start(deployment, symbols, arguments or ())

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from autotune.cli import completion
 from autotune.cli import options as o
-from autotune.cli.study_run import run_study, sharing_of
+from autotune.cli.options import text_flag
 from autotune.errors import BadInput, Problem
 
 if TYPE_CHECKING:
@@ -15,62 +16,96 @@ if TYPE_CHECKING:
     from autotune.study.setup import Setup
 
 
-def _text(metavar: str, help: str, *names: str) -> object:
-    return Option(*names, metavar=metavar, help=help)
-
-
 Server = Annotated[
     str | None,
-    _text("KIND", "tfserving, triton, onnxruntime, ctranslate2, or command (with --config)."),
+    text_flag(
+        "KIND",
+        "tfserving, triton, onnxruntime, ctranslate2, or command (with --config).",
+        offers=completion.kinds,
+    ),
 ]
-Model = Annotated[str | None, _text("PATH", "A model's folder or file, or demo:NAME.")]
-Name = Annotated[str | None, _text("NAME", "The study's name. The same name resumes it.", "--name")]
-TimeBudget = Annotated[str | None, _text("TIME", "For all phases together, like 10m.")]
-ServerBinary = Annotated[str | None, _text("PATH", "The server's program, if not on PATH.")]
+Model = Annotated[str | None, text_flag("PATH", "A model's folder or file, or demo:NAME.")]
+Name = Annotated[
+    str | None, text_flag("NAME", "The study's name. The same name resumes it.", "--name")
+]
+TimeBudget = Annotated[
+    str | None, text_flag("TIME", "For all phases together. Default: 1h; 270s for a demo.")
+]
+ServerBinary = Annotated[str | None, text_flag("PATH", "The server's program, if not on PATH.")]
 Embedded = Annotated[bool, Option("--embedded", help="Use the embedded engine, not the server.")]
-Image = Annotated[str | None, _text("IMAGE", "Run the server in this container image.", "--image")]
+Image = Annotated[
+    str | None, text_flag("IMAGE", "Run the server in this container image.", "--image")
+]
 BesideLive = Annotated[
     bool, Option("--beside-live", help="Go on although a server here is serving traffic.")
 ]
-ServerCpus = Annotated[str | None, _text("CPUS", "The server's pool, like 0-31 or node0.")]
-ClientCpus = Annotated[str | None, _text("CPUS", "The load generator's CPUs.")]
-StartTimeout = Annotated[str | None, _text("TIME", "How long a server may take. Default: 2m.")]
-Objective = Annotated[str | None, _text("NAME", "throughput, max-rate, p99, efficiency or bulk.")]
-Slo = Annotated[list[str] | None, _text("p99=20ms", "A latency limit.")]
-Gpus = Annotated[str | None, _text("GPUS", "Numbers, UUIDs or all. Default: the best one.")]
-Seed = Annotated[str | None, _text("N", "For the inputs, the search and the order of runs.")]
+ServerCpus = Annotated[str | None, text_flag("CPUS", "The server's pool, like 0-31 or node0.")]
+ClientCpus = Annotated[str | None, text_flag("CPUS", "The load generator's CPUs.")]
+StartTimeout = Annotated[
+    str | None, text_flag("TIME", "How long a server may take to answer. Default: 2m.")
+]
+Objective = Annotated[
+    str | None,
+    text_flag(
+        "NAME", "throughput, max-rate, p99, efficiency or bulk.", offers=completion.objectives
+    ),
+]
+Slo = Annotated[list[str] | None, text_flag("p99=20ms", "A latency limit. May be repeated.")]
+Gpus = Annotated[str | None, text_flag("GPUS", "Numbers, UUIDs or all. Default: the best one.")]
+Seed = Annotated[str | None, text_flag("N", "For the inputs, the search and the order of runs.")]
 WorkerTimeout = Annotated[
-    str | None, _text("TIME", "With --storage: a worker this silent is dead. Default: 1m.")
+    str | None, text_flag("TIME", "With --storage: a worker this silent is dead. Default: 1m.")
 ]
 StorageWait = Annotated[
-    str | None, _text("TIME", "With --storage: how long to wait for it. Default: 5m.")
+    str | None, text_flag("TIME", "With --storage: how long to wait for it. Default: 5m.")
 ]
 
 
 def study(
     server: Server = None,
     model: Model = None,
-    config: Annotated[Path | None, _text("FILE", "A study file. A flag beats the file.")] = None,
+    config: Annotated[
+        Path | None, text_flag("FILE", "A study file. A flag beats the file.")
+    ] = None,
     name: Name = None,
     model_name: Annotated[
-        str | None, _text("NAME", "The served name.", "--model-name", "-m")
+        str | None, text_flag("NAME", "The served name.", "--model-name", "-m")
     ] = None,
-    model_version: Annotated[str | None, _text("N", "Default: the highest.")] = None,
-    signature: Annotated[str | None, _text("NAME", "Default: serving_default.")] = None,
-    max_rows: Annotated[str | None, _text("N", "The largest request that must be served.")] = None,
+    model_version: Annotated[
+        str | None, text_flag("N", "The model's version. Default: the highest.")
+    ] = None,
+    signature: Annotated[
+        str | None, text_flag("NAME", "TF Serving's. Default: serving_default.")
+    ] = None,
+    max_rows: Annotated[
+        str | None, text_flag("N", "The largest request that must be served.")
+    ] = None,
     server_binary: ServerBinary = None,
     embedded: Embedded = False,
     image: Image = None,
-    trials: Annotated[str | None, _text("N", "Trials to search, the baseline included.")] = None,
+    trials: Annotated[
+        str | None, text_flag("N", "Trials to search, the baseline included.")
+    ] = None,
     time_budget: TimeBudget = None,
-    tune: Annotated[str | None, _text("GROUPS", "Default: host,placement,server.")] = None,
+    tune: Annotated[
+        str | None, text_flag("GROUPS", "Knobs to search. Default: host,placement,server.")
+    ] = None,
     objective: Objective = None,
     slo: Slo = None,
-    rows: Annotated[str | None, _text("N", "The size of a bulk job.")] = None,
-    memory_limit: Annotated[str | None, _text("SIZE", "The server's, like 8GiB.")] = None,
-    gpu_memory_limit: Annotated[str | None, _text("SIZE", "The server's, on its GPUs.")] = None,
-    max_error_rate: Annotated[str | None, _text("SHARE", "Like 0.1%. Default: none.")] = None,
-    tolerance: Annotated[str | None, _text("SHARE", "Of an answer's size. Default: 0.1%.")] = None,
+    rows: Annotated[str | None, text_flag("N", "The size of a bulk job.")] = None,
+    memory_limit: Annotated[
+        str | None, text_flag("SIZE", "The server's peak memory, like 8GiB.")
+    ] = None,
+    gpu_memory_limit: Annotated[
+        str | None, text_flag("SIZE", "Its peak memory on its GPUs.")
+    ] = None,
+    max_error_rate: Annotated[
+        str | None, text_flag("SHARE", "Requests that may fail, like 0.1%. Default: none.")
+    ] = None,
+    tolerance: Annotated[
+        str | None,
+        text_flag("SHARE", "How far an answer may be from the baseline's. Default: 0.1%."),
+    ] = None,
     concurrency: o.Concurrency = None,
     request_rate: o.RequestRate = None,
     request_distribution: o.RequestDistribution = None,
@@ -97,7 +132,9 @@ def study(
     """Search for the best settings, and confirm their gain."""
     flags, began = dict(locals()), time.monotonic()
     from autotune.cli.study_flags import override
-    from autotune.files.document import Document, read_document
+    from autotune.cli.study_run import run_study, sharing_of
+    from autotune.files.document import Document
+    from autotune.files.reading import read_document
     from autotune.files.study_file import StudySpec
     from autotune.host.root import open_host
 
@@ -163,6 +200,7 @@ def verify(
     flags, began = dict(locals()), time.monotonic()
     from autotune.cli.output import open_console
     from autotune.cli.study_flags import override
+    from autotune.cli.study_run import run_study
     from autotune.deploy.profiles import load_profile
     from autotune.deploy.trust import require_trust
     from autotune.host.root import open_host

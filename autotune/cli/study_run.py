@@ -5,17 +5,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from rich.console import Console
 from typer import Exit
 
+from autotune.cli.output import open_console, print_json
+from autotune.discover.live import check_live
 from autotune.errors import BadInput, Problem
+from autotune.files.document import Document
+from autotune.host.root import Host
+from autotune.report.plan import plan_json
+from autotune.report.progress import watching
+from autotune.report.terminal import say
+from autotune.report.verdict import show_next_step, show_verdict, verdict_json
+from autotune.study.conduct import conduct, resumable
+from autotune.study.finding import read_study
+from autotune.study.journal import folder_of, unused_name
+from autotune.study.plan import Plan, refuse_mismatch
+from autotune.study.setup import Setup, set_up
+from autotune.study.shared.joining import for_this_host, refuse_unlike, take_part
+from autotune.study.shared.store import STORAGE_WAIT_S, WORKER_TIMEOUT_S, open_database
+from autotune.units import parse_duration
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
-    from autotune.files.document import Document
-    from autotune.host.root import Host
-    from autotune.study.plan import Plan
-    from autotune.study.setup import Setup
     from autotune.study.shared.database import Database
 
 
@@ -27,8 +38,6 @@ class Sharing(NamedTuple):
 def sharing_of(
     storage: str | None, name: str | None, timeout: str | None, wait: str | None
 ) -> Sharing | None:
-    from autotune.study.shared.store import STORAGE_WAIT_S, WORKER_TIMEOUT_S, open_database
-    from autotune.units import parse_duration
 
     def seconds(flag: str, text: str | None, default: float) -> float:
         if text is not None and storage is None:
@@ -53,9 +62,9 @@ def sharing_of(
 
 
 def run_study(
-    document: "Document",
-    host: "Host",
-    make_plan: Callable[["Setup", list[Problem]], "Plan"],
+    document: Document,
+    host: Host,
+    make_plan: Callable[[Setup, list[Problem]], Plan],
     name: str | None,
     results: Path,
     json: bool,
@@ -64,16 +73,6 @@ def run_study(
     beside_live: bool = False,
     sharing: Sharing | None = None,
 ) -> None:
-    from autotune.cli.output import open_console, print_json
-    from autotune.discover.live import check_live
-    from autotune.report.plan import plan_json
-    from autotune.report.progress import watching
-    from autotune.report.verdict import show_next_step, show_verdict, verdict_json
-    from autotune.study.conduct import conduct, resumable
-    from autotune.study.journal import folder_of, unused_name
-    from autotune.study.plan import refuse_mismatch
-    from autotune.study.setup import set_up
-    from autotune.study.shared.joining import for_this_host, refuse_unlike, take_part
 
     console = open_console(stderr=json)
     database = sharing.database if sharing else None
@@ -87,7 +86,7 @@ def run_study(
             name = name or unused_name(results, setup.spec.server.kind)
             live = [] if finished else check_live(host, setup.spec.server, beside_live or dry_run)
 
-            def plan_with(problems: list[Problem]) -> "Plan":
+            def plan_with(problems: list[Problem]) -> Plan:
                 return make_plan(setup, [*problems, *live])
 
             if dry_run:
@@ -116,10 +115,7 @@ def run_study(
     raise Exit(done.verdict.exit_code if done.verdict else 1)
 
 
-def _say_stopped(console: "Console", folder: Path | None, shared: bool) -> None:
-    from autotune.report.terminal import say
-    from autotune.report.verdict import show_next_step
-    from autotune.study.finding import read_study
+def _say_stopped(console: Console, folder: Path | None, shared: bool) -> None:
 
     say(console, "\nStopped. The host is as it was, and finished runs are kept.")
     if shared:

@@ -1,0 +1,34 @@
+"""What a shell offers for a value. Where these offer nothing, it offers files."""
+
+from pathlib import Path
+
+from typer import Context
+
+
+def kinds() -> list[str]:
+    from autotune.files.study_file import SERVER_KINDS
+
+    return list(SERVER_KINDS)
+
+
+def objectives() -> list[str]:
+    from autotune.files.study_file import OBJECTIVES
+
+    return list(OBJECTIVES)
+
+
+def protocols() -> list[str]:
+    from autotune.files.study_file import PROTOCOLS
+
+    return list(PROTOCOLS)
+
+
+def formats() -> list[str]:
+    from autotune.deploy.export import FORMATS
+
+    return list(FORMATS)
+
+
+def studies(context: Context) -> list[str]:
+    results = Path(context.params.get("results_dir") or "results")
+    return sorted(journal.parent.name for journal in results.glob("*/journal.log"))
