@@ -1,0 +1,94 @@
+"""Studies and profiles of format 1, which every later release must open whole.
+
+The files under tests/data/format-1 are never to be written again. A new format adds a folder.
+"""
+
+import json
+import platform
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support import DATA, REPO, autotune, autotune_json
+
+STORED = DATA / "format-1"
+
+
+@pytest.fixture(autouse=True)
+def results(tmp_path):
+    """The studies ran in /srv/toy, which this folder stands in for."""
+    shutil.copytree(STORED / "results", "results")
+    for path in Path("results").glob("*/*"):
+        if path.suffix != ".npz":
+            path.write_text(path.read_text().replace("/srv/toy", str(tmp_path)))
+    shutil.copy(REPO / "tests/toy_server.py", ".")
+    Path("bodies.jsonl").write_text("".join(f'{{"x": {x}}}\n' for x in range(1, 5)))
+
+
+def stored_runs(name):
+    """Straight from the journal, and not through the code under test."""
+    lines = (STORED / "results" / name / "journal.log").read_text().splitlines()
+    attributes = (json.loads(line).get("user_attr", {}) for line in lines)
+    return list(
+        {each["run"]["number"]: each["run"] for each in attributes if "run" in each}.values()
+    )
+
+
+def holds(now, then):
+    """A later release may add keys, and no more."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    return now == then
+
+
+def test_a_finished_study_opens_with_every_run_and_its_verdict():
+    trials = autotune_json("trials", "finished", "--all")["trials"]
+    runs = stored_runs("finished")
+    assert (len(runs), len(trials)) == (29, 31)  # the sweep's two are kept apart
+    keys = ("number", "role", "host", "state", "reason", "score", "settings", "metrics")
+    for trial, run in zip(trials, runs, strict=False):
+        assert holds(trial, {key: run[key] for key in keys})
+
+    report = autotune_json("report", "finished", "--html", "page.html")
+    assert (report["verdict"], report["changes"], report["pairs"]) == ("gain", {"workers": 4}, 4)
+    assert report["gain"] == pytest.approx({"percent": 192.58, "low": 170.57, "high": 216.39}, 1e-4)
+    assert [len(report["sweep"][arm]) for arm in ("baseline", "best")] == [4, 4]
+    assert "+193%" in Path("page.html").read_text()
+
+
+def test_a_study_and_its_profile_export_all_that_they_did():
+    then = yaml.safe_load(Path("results/finished/profile.yaml").read_text())
+    for source in ("finished", "results/finished/profile.yaml"):
+        autotune("export", source, "-o", "now.yaml", "--force")
+        assert holds(yaml.safe_load(Path("now.yaml").read_text()), then)
+
+
+def test_a_servers_profile_starts_it_with_the_same_settings(demo_cache):
+    autotune("export", STORED / "tfserving-profile.yaml", "--format", "server", "-o", "out")
+    written = " ".join(path.read_text() for path in Path("out").iterdir() if path.is_file())
+    for words in ("--enable_batching=true", "max_batch_size { value: 30 }", "value: 5000"):
+        assert words in written
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64", reason="a study resumes on its own kind of host"
+)
+def test_a_killed_study_resumes_where_it_stopped():
+    before = autotune_json("trials", "unfinished", "--all")["trials"]
+    assert sum(run["role"] == "confirm" and run["state"] == "ok" for run in before) == 5
+
+    result = autotune_json("study", "--name", "unfinished")
+
+    assert (result["verdict"], result["changes"]) == ("gain", {"workers": 4})
+    assert autotune_json("trials", "unfinished", "--all")["trials"][: len(before)] == before
+
+
+def test_a_study_of_a_later_format_is_refused_and_left_alone():
+    journal = Path("results/unfinished/journal.log")
+    later = journal.read_text().replace('"format":1', '"format":2')
+    journal.write_text(later)
+    for words in (["report", "unfinished"], ["study", "--name", "unfinished"]):
+        assert "Upgrade autotune" in autotune(*words, expect=2).stderr
+    assert journal.read_text() == later
