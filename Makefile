@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 
 .PHONY: install demo triton test test-engines lint test-kernels soak release-check
 .PHONY: bench bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
-.PHONY: bench-hosts bench-reading
+.PHONY: bench-hosts bench-reading bench-start
 
 install: $(INSTALLED)
 
@@ -44,12 +44,13 @@ test-kernels: $(INSTALLED)
 soak: $(INSTALLED)
 	$(BIN)/pytest -m release tests/host/test_soak.py -s
 
+# Fresh installs, the README's commands, the soak and Podman. It tests what is committed.
 release-check: $(INSTALLED)
-	$(BIN)/pytest -m release -s
+	$(BIN)/pytest -m release -s -rs
 
 # These need a quiet machine.
 bench: bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
-bench: bench-hosts bench-reading
+bench: bench-hosts bench-reading bench-start
 
 bench-search: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.search
@@ -65,5 +66,5 @@ bench-model-analyzer: $(INSTALLED)
 	$(BIN)/python -m tests.triton_wheel perf_analyzer
 	$(BIN)/python -m tests.benchmarks.model_analyzer
 
-bench-bulk bench-runtimes bench-hosts bench-reading: bench-%: $(INSTALLED)
+bench-bulk bench-runtimes bench-hosts bench-reading bench-start: bench-%: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.$*
