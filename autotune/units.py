@@ -7,15 +7,28 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from itertools import groupby
+from itertools import groupby, pairwise
 
 _NUMBER = r"[+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?"
-_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
-_BYTES = {"b": 1} | {
+_AMOUNT = r"([\d.,_+-]+(?:e[+-]?\d+)?)\s*([^\W\d_]*)\s*"  # a number and its unit
+SECONDS = {
+    name: seconds
+    for seconds, names in (
+        (1e-6, "us \N{MICRO SIGN}s \N{GREEK SMALL LETTER MU}s usec"),
+        (1e-3, "ms msec"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86_400, "d day days"),
+    )
+    for name in names.split()
+}
+BYTES = {"b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("ib", 1024), ("i", 1024), ("", 1024), ("b", 1000))
 }
+TRUE, FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _MOST_CPUS = 8192  # the largest NR_CPUS that Linux builds with
 
 
@@ -23,6 +36,8 @@ def _decimal(value: object) -> Decimal:
     text = str(value).strip().lower()
     if re.fullmatch(r"[+-]?[\d.]+,[\d,.]+", text):
         raise ValueError(f"{value} is ambiguous: write no comma, and a point for decimals")
+    if re.fullmatch(r"[+-]?\d{1,3}([\s.'\u2019]\d{3})+", text) and not re.fullmatch(_NUMBER, text):
+        raise ValueError(f"{value} is not a number: write nothing between its thousands")
     if re.fullmatch(r"[+-]?0\d+", text):
         raise ValueError(f"{value} is ambiguous: a leading zero can mean octal, so leave it out")
     if not re.fullmatch(_NUMBER, text) or not math.isfinite(float(text)):
@@ -36,6 +51,8 @@ def parse_number(value: object) -> float:
 
 def parse_int(value: object) -> int:
     number = _decimal(value)
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", str(value).strip()):
+        raise ValueError(f"{value} is ambiguous: write no point in a whole number")
     if number != number.to_integral_value():
         raise ValueError(f"{value} is not a whole number")
     return int(number)
@@ -43,9 +60,9 @@ def parse_int(value: object) -> int:
 
 def parse_bool(value: object) -> bool:
     text = str(value).strip().lower()
-    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+    if text not in TRUE + FALSE:
         raise ValueError(f"{str(value)!r} is neither true nor false")
-    return text in ("true", "yes", "on", "1")
+    return text in TRUE
 
 
 def parse_share(value: object) -> float:
@@ -57,26 +74,38 @@ def parse_share(value: object) -> float:
     return share
 
 
-def _with_unit(value: object, units: Mapping[str, float], example: str) -> float:
-    match = re.fullmatch(r"([\d.,_+-]+(?:e[+-]?\d+)?)\s*(\D*)", str(value).strip().lower())
-    if not match or (match[2] and match[2] not in units):
+def _with_units(value: object, units: Mapping[str, float], example: str) -> float:
+    """The sum of amounts whose units fall, as in `1h05m`."""
+    text = str(value).strip().lower()
+    amounts = re.findall(_AMOUNT, text)
+    scales = [units.get(unit, 0) for _, unit in amounts]
+    if (
+        not amounts
+        or re.sub(_AMOUNT, "", text)
+        or any(unit and unit not in units for _, unit in amounts)
+        or any(larger <= smaller for larger, smaller in pairwise(scales))
+    ):
         raise ValueError(f"cannot read {str(value)!r}: write it like {example}")
-    number = parse_number(match[1])
-    if number < 0:
+    # Before a unit, a leading zero cannot mean octal.
+    numbers = [parse_number(re.sub(r"^0+(?=\d)", "", number)) for number, _ in amounts]
+    if min(numbers) < 0:
         raise ValueError(f"{value} is negative")
-    if number and not match[2]:
+    if numbers[-1] and not scales[-1]:
         raise ValueError(f"{value} has no unit: write it like {example}")
-    return number * units.get(match[2], 0)
+    total = sum(number * scale for number, scale in zip(numbers, scales, strict=True))
+    if total >= 2**63:
+        raise ValueError(f"{value} is too large")
+    return total
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from `20ms`, `5s`, `10m` or `1h`."""
-    return round(_with_unit(value, _SECONDS, "20ms, 5s or 10m"), 9)
+    """Seconds, from `20ms`, `5s`, `1m30s` or `1h`."""
+    return round(_with_units(value, SECONDS, "20ms, 5s or 10m"), 9)
 
 
 def parse_size(value: object) -> int:
     """Bytes. `8GiB` and `8G` are binary, as in Docker and systemd; `8GB` is decimal."""
-    return round(_with_unit(value, _BYTES, "512MiB or 8GiB"))
+    return round(_with_units(value, BYTES, "512MiB or 8GiB"))
 
 
 def parse_cpus(text: str) -> frozenset[int]:
@@ -119,3 +148,7 @@ def format_number(number: float) -> str:
     """Three significant digits or more, and no exponent."""
     digits = 0 if abs(number) >= 100 or number == 0 else 1 if abs(number) >= 10 else 2
     return f"{number:,.{digits}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

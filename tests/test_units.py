@@ -17,6 +17,8 @@ PARSERS = [getattr(units, name) for name in dir(units) if name.startswith("parse
         (units.parse_duration, "20 MS", 0.02),
         (units.parse_duration, "1.5h", 5400),
         (units.parse_duration, "0s", 0),
+        (units.parse_duration, "1h05m", 3900),
+        (units.parse_duration, "2 days 1.5 s", 172_801.5),
         (units.parse_size, "8GiB", 8 * 2**30),
         (units.parse_size, "8GB", 8 * 10**9),
         (units.parse_share, "0.5%", 0.005),
@@ -31,6 +33,17 @@ def test_what_people_write(parse, text, value):
 def test_what_is_not_plainly_a_whole_number_is_refused(text):
     with pytest.raises(ValueError):
         units.parse_int(text)
+
+
+@pytest.mark.parametrize("text", ["30s1m", "1m1m", "5 5s", "s", "1m-5s", "20 milli", "1e308h"])
+def test_what_is_not_plainly_a_time_is_refused(text):
+    with pytest.raises(ValueError):
+        units.parse_duration(text)
+
+
+@given(st.floats(0.001, 10**6))
+def test_a_time_that_we_print_can_be_typed_back(seconds):
+    assert units.parse_duration(units.format_duration(seconds)) == pytest.approx(seconds, rel=0.06)
 
 
 @given(st.sampled_from(PARSERS), st.text("0123456789.,_-+e%msGiB ", max_size=10))

@@ -3,13 +3,26 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo
 
 from autotune import units
-from autotune.files.fields import Bytes, Flag, Positive, Record, Text, absolute, one_of, within
+from autotune.files.fields import (
+    Alone,
+    Flag,
+    Record,
+    Schema,
+    Size,
+    Text,
+    Words,
+    one_of,
+    text_like,
+    within,
+)
+from autotune.files.paths import absolute
 
 ENGINES = ("docker", "podman")
 IMAGE_NAME = r"[A-Za-z0-9][\w.:/@-]*"  # it is a word of a command line, and must be no option
+_MOUNT = r"([^:]+):([^:]+)(?::([rR][oOwW]))?"
 
 
 def _like(pattern: str, example: str) -> AfterValidator:
@@ -21,49 +34,86 @@ def _like(pattern: str, example: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Image = Annotated[str, _like(IMAGE_NAME, "tensorflow/serving:2.19.1")]
+def _on_host(path: str, info: ValidationInfo) -> str:
+    return absolute(path, info)
+
+
+def _security_option(option: str, info: ValidationInfo) -> str:
+    """A seccomp profile is a file on the host."""
+    named = re.fullmatch(r"(seccomp[=:])(?!unconfined$|builtin$|\s*\{)(.+)", option)
+    return named[1] + absolute(named[2], info) if named else option
+
+
+Image = Annotated[Text, _like(IMAGE_NAME, "tensorflow/serving:2.19.1")]
 Inside = Annotated[Text, _like(r"/[^\n\r]*", "/models, a whole path in the container")]
 Capability = Annotated[
-    str, AfterValidator(lambda name: name.upper().removeprefix("CAP_")), _like(r"\w+", "IPC_LOCK")
+    Text, AfterValidator(lambda name: name.upper().removeprefix("CAP_")), _like(r"\w+", "IPC_LOCK")
 ]
-Ulimit = Annotated[
-    str, BeforeValidator(str), _like(r"(-1|\d+)(:(-1|\d+))?", "1024, 1024:4096 or -1")
-]
+UlimitName = Annotated[str, _like("[a-z]+", "memlock")]
+Ulimit = Annotated[Text, _like(r"(-1|\d+)(:(-1|\d+))?", "1024, 1024:4096 or -1")]
 
 
 class Mount(Record):
-    source: Annotated[Text, AfterValidator(absolute)]  # on the host
+    source: Annotated[Text, AfterValidator(_on_host)]
+    """The folder or file on the host, relative to this file."""
     target: Inside
+    """Its whole path in the container."""
     read_only: Flag = False
+    """Whether the container is kept from writing to it."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _short_form(cls, data: Any) -> Any:
+    def expand(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, str):
             return data
-        if not (parts := re.fullmatch(r"([^:]+):([^:]+)(?::(ro|rw))?", data)):
+        if not (parts := re.fullmatch(_MOUNT, data)):
             raise ValueError("write a mount as HOST_PATH:PATH_INSIDE, with :ro to protect it")
-        return {"source": parts[1], "target": parts[2], "read_only": parts[3] == "ro"}
+        return {"source": parts[1], "target": parts[2], "read_only": str(parts[3]).lower() == "ro"}
+
+    @classmethod
+    def short_forms(cls) -> list[Schema]:
+        return [text_like(_MOUNT)]
 
 
 class ContainerSpec(Record):
     """What is left out is as the image and the engine have it."""
 
     engine: Annotated[str, one_of(*ENGINES)] | None = None
-    entrypoint: tuple[Text, ...] | None = None  # an empty list means none
-    # The entry point starts TF Serving or Triton itself, and so gets the flags without the program.
+    """The container engine. Default: the first that has the image."""
+    entrypoint: Words | None = None
+    """In place of the image's entry point. An empty list means none."""
     entrypoint_takes_flags: Flag = False
+    """The entry point starts TF Serving or Triton itself, and so gets only their flags."""
     workdir: Inside | None = None
-    user: Annotated[str, _like(r"\w[\w.-]*(:\w[\w.-]*)?", "app or 1000:1000")] | None = None
-    mounts: tuple[Mount, ...] = ()
-    tmpfs: tuple[Inside, ...] = ()  # PATH or PATH:OPTIONS
-    shm_size: Annotated[Bytes, Positive] | None = None
+    """The working directory in the container."""
+    user: Annotated[Text, _like(r"\w[\w.-]*(:\w[\w.-]*)?", "app or 1000:1000")] | None = None
+    """The account in the container, like app or 1000:1000."""
+    mounts: Annotated[tuple[Mount, ...], Alone] = ()
+    """Each is HOST_PATH:PATH_INSIDE[:ro], or has source, target and read_only."""
+    tmpfs: Annotated[tuple[Inside, ...], Alone] = ()
+    """Folders in memory, each as PATH or PATH:OPTIONS."""
+    shm_size: Size | None = None
+    """The size of /dev/shm, like 1GiB."""
     ipc: Annotated[str, one_of("host")] | None = None
-    ulimits: dict[Annotated[str, _like("[a-z]+", "memlock")], Ulimit] = Field(default_factory=dict)
-    cap_add: tuple[Capability, ...] = ()
-    cap_drop: tuple[Capability, ...] = ()
-    security_opt: tuple[Text, ...] = ()
-    cpus: Annotated[float, within(units.parse_number, 0.01, 10**6)] | None = None  # the quota
-    memory: Annotated[Bytes, Positive] | None = None
-    # For the trials of a command that listens on loopback only.
+    """`host` shares the host's IPC namespace."""
+    ulimits: dict[UlimitName, Ulimit] = Field(default_factory=dict)
+    """Limits by name, like memlock: -1 or nofile: "1024:4096"."""
+    cap_add: Annotated[tuple[Capability, ...], Alone] = ()
+    """Capabilities to add, like IPC_LOCK."""
+    cap_drop: Annotated[tuple[Capability, ...], Alone] = ()
+    """Capabilities to drop."""
+    security_opt: Annotated[
+        tuple[Annotated[Text, AfterValidator(_security_option)], ...], Alone
+    ] = ()
+    """As --security-opt of `docker run`, like label=disable."""
+    cpus: Annotated[float, within(units.parse_number, 0.01, 10**6)] | None = None
+    """The CPU quota. Replicas share it, and thread ranges are sized by it."""
+    memory: Size | None = None
+    """Each container's memory limit, like 8GiB."""
     network: Annotated[str, one_of("host")] | None = None
+    """`host`, for the trials of a command that listens on loopback only."""
+
+    @classmethod
+    def expand(cls, data: Any, info: ValidationInfo) -> Any:
+        """An entry point of "" is none, as in Compose, and not the default."""
+        emptied = isinstance(data, dict) and data.get("entrypoint") == ""
+        return data | {"entrypoint": []} if emptied else data

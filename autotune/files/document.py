@@ -1,22 +1,41 @@
-"""A YAML file as plain text values that remember their lines, checked against a record."""
+"""Plain values that remember their lines or flags, checked against a record."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from autotune.errors import BadInput, nearest_name
-from autotune.files.text import read_text
-
-MOST_BYTES = 2**20
-MOST_DEPTH = 20
-MOST_VALUES = 100_000  # aliases can blow a small file up
 
 Key = tuple[str | int, ...]
 RecordT = TypeVar("RecordT", bound=BaseModel)
+
+_MAPPING = "expected `key: value` lines under it"
+_PLAIN_WORDS = {
+    "missing": "is missing",
+    "too_short": "is empty",
+    "model_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "tuple_type": "expected a list, like [a, b]",
+}
+
+
+class Mistake(ValueError):
+    """From a validator that knows the remedy, or which key under its value is at fault."""
+
+    def __init__(self, cause: str, remedy: str = "", under: Key = ()) -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+        self.under = under
+
+
+class UnknownKey(Mistake):
+    def __init__(self, name: str, valid: list[str]) -> None:
+        self.meant = name.strip().lower().replace("-", "_").replace(" ", "_")
+        self.misspelt = self.meant in valid
+        super().__init__("unknown key", nearest_name(self.meant, valid), (name,))
 
 
 @dataclass
@@ -28,12 +47,19 @@ class Document:
     lines: dict[Key, int] = field(default_factory=dict)
     flags: dict[Key, str] = field(default_factory=dict)
 
+    @property
+    def folder(self) -> Path:
+        """What a relative path in it starts from. A pipe lies in no folder."""
+        piped = str(self.path).startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/"))
+        return Path() if self.path is None or piped else self.path.parent
+
     def override(self, key: tuple[str, ...], value: object, flag: str) -> None:
         parent = self.data
         for depth, name in enumerate(key[:-1], start=1):
-            parent = parent.setdefault(name, {})
+            parent[name] = parent.get(name) or {}
+            parent = parent[name]
             if not isinstance(parent, dict):
-                raise self.error(key[:depth], "expected `key: value` lines under it")
+                raise self.error(key[:depth], f"{_MAPPING}, for {flag} to join")
         parent[key[-1]] = value
         self.flags[key] = flag
 
@@ -43,7 +69,8 @@ class Document:
         for depth in range(len(key), 0, -1):
             if flag := self.flags.get(key[:depth]):
                 return BadInput(f"{flag}: {cause}.", remedy)
-        name = ".".join(part for part in key if isinstance(part, str))
+        name = ".".join(part for part in key if isinstance(part, str) and part != "[key]")
+        name = name if name.isprintable() else ascii(name)
         line = next(
             (self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), 0
         )
@@ -55,73 +82,26 @@ class Document:
             return record.model_validate(self.data, context=self)
         except ValidationError as errors:
             first = errors.errors()[0]
-        context = first.get("ctx", {})
-        key, problem = first["loc"], context.get("error")
-        if isinstance(problem, UnknownKey):
-            remedy = nearest_name(problem.name, problem.valid)
-            raise self.error((*key, problem.name), "unknown key", remedy)
-        raise self.error(key, str(problem or _PLAIN_WORDS.get(first["type"], first["msg"])))
+        key, problem = first["loc"], first.get("ctx", {}).get("error")
+        if not isinstance(problem, Mistake):
+            raise self.error(key, str(problem or _PLAIN_WORDS.get(first["type"], first["msg"])))
+        remedy = problem.remedy
+        if isinstance(problem, UnknownKey) and not problem.misspelt:
+            # A line that is indented too little or too much lands in another section.
+            homes = [path[:-1] for path in _keys_of(record) if path[-1] == problem.meant]
+            if homes and self.path:
+                home = min((".".join(each) for each in homes), key=len)
+                remedy = f"It belongs under {home}." if home else "It belongs at the left margin."
+        raise self.error((*key, *problem.under), str(problem), remedy)
 
 
-class UnknownKey(ValueError):
-    def __init__(self, name: str, valid: list[str]) -> None:
-        super().__init__(name)
-        self.name = name
-        self.valid = valid
-
-
-_PLAIN_WORDS = {
-    "missing": "is missing",
-    "model_type": "expected `key: value` lines under it",
-    "dict_type": "expected `key: value` lines under it",
-    "tuple_type": "expected a list, like [a, b]",
-    "string_type": 'expected text; put quotes around braces, as in "{port}"',
-}
-
-
-def read_document(path: Path) -> Document:
-    text = read_text(path, MOST_BYTES)
-    try:
-        # BaseLoader leaves scalars as text, so `no` is not False and `010` is not 8.
-        root = yaml.compose(text, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise BadInput(
-            f"{path}, line {line}: not valid YAML: {cause}.",
-            "Check its indentation (spaces, not tabs), quotes and brackets.",
-        ) from None
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = str(error).splitlines()[0]
-        raise BadInput(f"{path}: not valid YAML: {cause}.", "Save it as plain text.") from None
-    if not isinstance(root, yaml.MappingNode) or not root.value:
-        cause = "the file is empty" if root is None or not root.value else "this is not a mapping"
-        raise BadInput(f"{path}, line 1: {cause}.", "Write `key: value` lines.")
-    document = Document(path)
-    document.data = _plain(root, (), document)
-    return document
-
-
-def _plain(node: yaml.Node, key: Key, document: Document) -> Any:
-    document.lines.setdefault(key, node.start_mark.line + 1)
-    if len(key) > MOST_DEPTH or len(document.lines) > MOST_VALUES:
-        raise document.error(key[:1], f"over {MOST_DEPTH} levels or {MOST_VALUES:,} values")
-    if isinstance(node, yaml.ScalarNode):
-        return node.value
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, (*key, index), document) for index, item in enumerate(node.value)]
-    mapping = {}
-    for name, value in node.value:
-        if not isinstance(name, yaml.ScalarNode):
-            raise document.error(key, "a key must be plain text", "Put quotes around braces.")
-        inner = (*key, name.value)
-        first = document.lines.get(inner)
-        document.lines[inner] = name.start_mark.line + 1
-        if first:
-            raise document.error(inner, f"repeats the key of line {first}", "Keep one of them.")
-        mapping[name.value] = _plain(value, inner, document)
-    return mapping
-
-
-def to_yaml(data: Mapping[str, Any]) -> str:
-    return yaml.safe_dump(dict(data), sort_keys=False, allow_unicode=True)
+def _keys_of(record: type[BaseModel]) -> Iterator[tuple[str, ...]]:
+    for name, info in record.model_fields.items():
+        yield (name,)
+        kinds = get_args(info.annotation) or (info.annotation,)
+        if (
+            isinstance(kinds[0], type)
+            and not get_args(kinds[0])
+            and issubclass(kinds[0], BaseModel)
+        ):
+            yield from ((name, *inner) for inner in _keys_of(kinds[0]))

@@ -1,13 +1,18 @@
 """The profile: settings to ship, with what they were measured under."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field, PrivateAttr
 
-from autotune.files.document import Document, read_document, to_yaml
-from autotune.files.fields import Count, Flag, Number, Record, Scalar, Text, Whole
-from autotune.files.study_file import Conditions, ServerSpec
+from autotune import units
+from autotune.files.document import Document
+from autotune.files.fields import Count, Flag, Number, Record, Scalar, Text, Whole, within
+from autotune.files.reading import read_document
+from autotune.files.study_file import Conditions, ServerSection, StudySpec
+from autotune.files.writing import to_yaml
 
 FORMAT = 1
 
@@ -16,50 +21,82 @@ class HostShape(Record):
     """A profile fits a host of the same shape."""
 
     architecture: Text
+    """As `uname -m` prints it."""
     cpus: Count
+    """The number of CPUs, counting each thread of a core."""
     nodes: Count
+    """The number of NUMA nodes."""
     threads_per_core: Count
+    """2 or more with SMT."""
     page_bytes: Count
+    """The size of a page."""
     huge_page_bytes: Count | None = None
+    """The size of a transparent huge page."""
 
 
 class HostRecord(Record):
     shape: HostShape
+    """What another host must share for the profile to fit it."""
     name: Text | None = None
+    """The host's name."""
     kernel: Text | None = None
+    """The kernel's release."""
     cpu_model: Text | None = None
-    tuned_profile: Text | None = None  # the one that was active during the study
+    """The processor's name."""
+    tuned_profile: Text | None = None
+    """The TuneD profile that was active during the study."""
 
 
 class Gain(Record):
     percent: Number
+    """The gain over the baseline. Above zero is better, for every objective."""
     low: Number
+    """The lower end of its 95% interval."""
     high: Number
+    """The upper end of its 95% interval."""
 
 
 class Evidence(Record):
     confirmed: Flag = False
+    """Whether fresh pairs of starts confirmed these settings."""
     engine: Text | None = None
+    """What served the model."""
     embedded_engine: Flag = False
+    """Whether that was an embedded engine, and not the real server."""
     study: Text | None = None
+    """The study's name."""
     trial: Whole | None = None
+    """The trial's number, if one was exported in place of the winner."""
     date: Text | None = None
+    """When it was measured."""
     verdict: Text | None = None
+    """The study's verdict."""
     gain: Gain | None = None
+    """The confirmed gain, in percent."""
     pairs: Whole | None = None
+    """The pairs of starts that the gain comes from."""
     notes: tuple[Text, ...] = ()
+    """What to know before shipping it."""
     model_fingerprint: Text | None = None
+    """Lets `run` and the exports say when the model has changed since."""
 
 
 class Profile(Conditions):
-    """Its values are as written. `servers.catalog.check_settings` gives them their types."""
+    """Settings to ship, with what they were measured under. Two keys are enough."""
 
-    format: Count
+    format: Annotated[int, within(units.parse_int, 1, FORMAT)]
+    """The version of this format."""
+    # As they are written. `servers.catalog.check_settings` gives them their types.
     settings: dict[str, Scalar] = Field(min_length=1)
+    """Each knob's value."""
     description: Text | None = None
-    server: ServerSpec | None = None
+    """A line for people."""
+    server: ServerSection | None = None
+    """The server that `run`, `verify` and the exports start."""
     host: HostRecord | None = None
+    """The host that it was measured on."""
     evidence: Evidence | None = None
+    """What the study showed."""
     _brings_model: bool = PrivateAttr(False)
 
     @property
@@ -85,19 +122,27 @@ class Profile(Conditions):
 
 def read_profile(path: Path) -> tuple[Profile, Document]:
     document = read_document(path)
-    # Before the other keys, since a later format may have keys that this one lacks.
-    written = document.data.get("format")
-    if isinstance(written, str) and written.isdecimal() and float(written) > FORMAT:
-        raise document.error(
-            ("format",),
-            f"format {written} is later than this autotune reads (format {FORMAT})",
-            "Upgrade autotune.",
-        )
-    if written is None:
-        raise document.error(("format",), "is missing", f"Start a profile with `format: {FORMAT}`.")
+    _check_format(document)  # first, since a later format may have keys that this one lacks
     profile = document.check(Profile)
     if profile.server and (model := profile.server.model) and not model.startswith("demo:"):
-        relative = not os.path.isabs(os.path.expanduser(document.data["server"]["model"]))
+        written = Path(os.path.expanduser(document.data["server"]["model"]))
+        relative = not written.is_absolute() or ".." in written.parts
         # /proc/self/cwd and /dev/fd make a relative path look whole.
         profile._brings_model = relative or model.lstrip("/").startswith(("proc/", "dev/fd/"))
     return profile, document
+
+
+def _check_format(document: Document) -> None:
+    data = document.data
+    if data.keys().isdisjoint({"format", "settings"}) and data.keys() & StudySpec.model_fields:
+        raise document.error(
+            (next(iter(data)),),
+            "this is a study file, not a profile",
+            "Run it with `autotune study --config`; `autotune export` then writes the profile.",
+        )
+    if data.get("format") is None:
+        raise document.error(("format",), "is missing", f"Start a profile with `format: {FORMAT}`.")
+    with suppress(ValueError):  # the record's own check words it
+        if (written := units.parse_int(data.get("format"))) > FORMAT:
+            cause = f"format {written} is later than this autotune reads (format {FORMAT})"
+            raise document.error(("format",), cause, "Upgrade autotune.")

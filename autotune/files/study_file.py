@@ -1,35 +1,37 @@
 """The study file. Flags are written over it, and a profile repeats its sections."""
 
+import math
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from autotune import units
 from autotune.files.container import ContainerSpec, Image
+from autotune.files.document import Document, Mistake
 from autotune.files.fields import (
-    Bytes,
+    Commas,
     Count,
+    Cpus,
     Flag,
-    Positive,
+    Limit,
     Record,
     Scalar,
+    Schema,
     Seconds,
     Share,
+    Size,
     Text,
     Whole,
-    absolute,
+    Words,
     one_of,
+    text_like,
     within,
 )
+from autotune.files.limits import MOST_DATA_BYTES, MOST_DIMENSIONS, MOST_JOB_ROWS, MOST_REQUEST_ROWS
+from autotune.files.paths import absolute
+from autotune.files.space_entry import SpaceEntry
 from autotune.knobs import Group
 
 SERVER_KINDS = ("tfserving", "triton", "onnxruntime", "ctranslate2", "command")
@@ -38,10 +40,9 @@ NO_PROTOCOL = "none"  # a command that runs to completion
 OBJECTIVES = ("throughput", "max-rate", "p99", "efficiency", "bulk")
 GROUPS: tuple[Group, ...] = ("host", "placement", "server")
 MOST_CONCURRENCY = 10_000
-MOST_RATE = 1_000_000
+LEAST_RATE, MOST_RATE = 0.01, 1_000_000
 FILL_IN = "FILL_IN"  # what `init` writes for a value that only the user knows
-
-Limit = Annotated[Seconds, Positive]
+_GENERATED = ("zero", "random")
 
 
 def _env_name(name: str) -> str:
@@ -50,149 +51,193 @@ def _env_name(name: str) -> str:
     return name
 
 
-def _listed(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) else value
-
-
 class ServerSpec(Record):
     kind: Annotated[str, one_of(*SERVER_KINDS)]
-    model: Text | None = None  # a path, or demo:NAME
+    """The kind of server. `command` is any other, started by `command`."""
+    model: Text | None = None
+    """The model's folder or file, relative to this file; or demo:NAME."""
     model_name: Text | None = None
+    """The name that the model is served under."""
     model_version: Whole | None = None
+    """The model's version. Default: the highest."""
     signature: Text | None = None
+    """TF Serving's signature. Default: serving_default."""
     max_rows: Count | None = None
+    """The largest request that must be served. Default: the load's."""
     binary: Text | None = None
+    """The server's program: a name on PATH, or a path relative to this file."""
     embedded: Flag = False
-    args: tuple[Text, ...] = ()  # the user's own flags, for tfserving and triton
-    # TF Serving's two files. A resolved spec holds their text, so that a later edit ships nothing.
+    """Use the embedded engine, and not the real server."""
+    args: Words = ()
+    """Your own flags, for tfserving and triton."""
     models_file: Text | None = None
+    """TF Serving's --model_config_file, relative to this file."""
     models_config: Text | None = None
+    """The text of models_file. A profile holds it, so that a later edit ships nothing."""
     batching_file: Text | None = None
+    """TF Serving's --batching_parameters_file, relative to this file."""
     batching_config: Text | None = None
+    """The text of batching_file, as a profile holds it."""
     image: Image | None = None
+    """Run the server in this container image."""
     container: ContainerSpec = ContainerSpec()
-    command: tuple[Text, ...] = ()
-    directory: Text | None = None  # where `command` runs
+    """How the container is set up."""
+    command: Words = ()
+    """The program and its arguments, with "{port}" and a {placeholder} for each knob."""
+    directory: Text | None = None
+    """Where `command` runs. Default: this file's folder."""
     env: dict[Annotated[str, AfterValidator(_env_name)], Text] = Field(default_factory=dict)
+    """Variables to add to the server's environment."""
     protocol: Annotated[str, one_of(*PROTOCOLS, NO_PROTOCOL)] | None = None
-    path: Text | None = None  # of the URL, for the plain http protocol
+    """What the server speaks; `none` for a command that works through a file and ends."""
+    path: Text | None = None
+    """The URL's path, for the protocol http."""
     user: Text | None = None
-    # As the user names them (see host/gpus.py), and by UUID once resolved. Empty means no choice.
-    gpus: Annotated[tuple[Text, ...], BeforeValidator(_listed)] = ()
+    """The account that the server runs under. It needs root."""
+    gpus: Annotated[tuple[Text, ...], Commas] = ()
+    """GPUs by number or UUID, or `all`. A profile holds UUIDs."""
 
     @field_validator("model", "binary", "directory", "models_file", "batching_file")
     @classmethod
-    def _locate(cls, value: str | None, info: ValidationInfo) -> str | None:
-        if value is None or value.startswith("demo:") or "://" in value:
-            return value
+    def _locate(cls, value: str, info: ValidationInfo) -> str:
+        if info.field_name == "model" and value.lower().startswith("demo:"):
+            return value.lower().replace(" ", "")
         on_path = info.field_name == "binary" and "/" not in value
-        return value if on_path else absolute(value, info)
+        return value if on_path or "://" in value else absolute(value, info, "server")
+
+
+def _in_the_files_folder(spec: ServerSpec, info: ValidationInfo) -> ServerSpec:
+    unplaced = spec.kind == "command" and not (spec.directory or spec.image)
+    if unplaced and isinstance(info.context, Document) and info.context.path:
+        return spec.model_copy(update={"directory": str(info.context.folder.absolute())})
+    return spec
+
+
+ServerSection = Annotated[ServerSpec, AfterValidator(_in_the_files_folder)]
 
 
 class LoadSpec(Record):
     concurrency: Annotated[int, within(units.parse_int, 1, MOST_CONCURRENCY)] | None = None
-    request_rate: Annotated[float, within(units.parse_number, 0.01, MOST_RATE)] | None = None
+    """Closed loop: the requests to keep in flight."""
+    request_rate: Annotated[float, within(units.parse_number, LEAST_RATE, MOST_RATE)] | None = None
+    """Open loop: the requests to send each second."""
     request_distribution: Annotated[
         Literal["poisson", "constant"], one_of("poisson", "constant")
     ] = "poisson"
-    batch_size: Count | None = None
-    input_data: Text | None = None  # a path, `zero` or `random`
-    shape: dict[str, Annotated[tuple[Count, ...], BeforeValidator(_listed)]] = Field(
-        default_factory=dict
-    )
+    """How an open loop's requests arrive."""
+    batch_size: Annotated[int, within(units.parse_int, 1, MOST_REQUEST_ROWS)] | None = None
+    """The rows in each request."""
+    input_data: Text | None = None
+    """A file of requests, relative to this file; or `random` or `zero`."""
+    shape: dict[str, Annotated[tuple[Count, ...], Commas]] = Field(default_factory=dict)
+    """Each input's shape without the rows, like tokens: [128]."""
     warmup: Seconds | None = None
+    """The load before measuring, like 1s. Default: until steady."""
     duration: Limit | None = None
+    """The time to measure, like 5s. Default: until steady."""
+
+    @property
+    def input_file(self) -> Path | None:
+        generated = self.input_data is None or self.input_data in _GENERATED
+        return None if generated else Path(str(self.input_data))
 
     @field_validator("input_data")
     @classmethod
-    def _locate(cls, value: str | None, info: ValidationInfo) -> str | None:
-        if value is None or value.lower() in ("zero", "random"):
-            return value and value.lower()
-        return absolute(value, info)
+    def _locate(cls, value: str, info: ValidationInfo) -> str:
+        return value.lower() if value.lower() in _GENERATED else absolute(value, info, "load")
 
     @model_validator(mode="after")
-    def _one_loop(self) -> "LoadSpec":
+    def _possible(self) -> "LoadSpec":
         if self.concurrency and self.request_rate:
             raise ValueError("give a concurrency or a request rate, not both")
+        # Here, since a command's types are known only once it has started.
+        for name, shape in self.shape.items():
+            if len(shape) > MOST_DIMENSIONS:
+                raise Mistake(f"has over {MOST_DIMENSIONS} dimensions", "", ("shape", name))
+            if math.prod(shape) * (self.batch_size or 1) > MOST_DATA_BYTES:
+                cause = f"one request would take over {units.format_size(MOST_DATA_BYTES)}"
+                raise Mistake(cause, "Lower the shape or the batch size.", ("shape", name))
         return self
 
 
 class Slo(Record):
     p50: Limit | None = None
+    """The limit on the median latency, like 5ms."""
     p90: Limit | None = None
+    """The limit on the 90th percentile of latency."""
     p95: Limit | None = None
+    """The limit on the 95th percentile of latency."""
     p99: Limit | None = None
+    """The limit on the 99th percentile of latency, like 20ms."""
+
+    @classmethod
+    def expand(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, str):
+            return data
+        limits = re.findall(r"([^\s=,]+)\s*=([^=]+?)(?:,\s*(?=\w+\s*=)|$)", data.lower())
+        if not limits or len(dict(limits)) != data.count("="):
+            raise Mistake(f"cannot read {data!r}", "Name each percentile once, like {p99: 20ms}.")
+        return dict(limits)
+
+    @classmethod
+    def short_forms(cls) -> list[Schema]:
+        return [text_like(r"([pP](50|90|95|99)\s*=\s*[0-9.]+\s*[^\s0-9.,=]+,?\s*)+")]
 
     def limits(self) -> dict[int, float]:
         """Percentile -> seconds."""
         return {int(name[1:]): limit for name, limit in self if limit is not None}
 
 
-def _range_end(value: object) -> int | float:
-    """`1.0` asks for fractions, as it does in a program; `1` and `1.3e6` do not."""
-    number, text = units.parse_number(value), str(value).lower()
-    return int(number) if number.is_integer() and ("." not in text or "e" in text) else number
-
-
-RangeEnd = Annotated[int | float, BeforeValidator(_range_end)]
-
-
-class SpaceEntry(Record):
-    """A range, a list of values, or one value that pins the knob."""
-
-    low: RangeEnd | None = None
-    high: RangeEnd | None = None
-    log: Flag = False
-    values: tuple[Scalar, ...] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _short_forms(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            return data
-        return {"values": data if isinstance(data, list | tuple) else [data]}
-
-    @model_validator(mode="after")
-    def _complete(self) -> "SpaceEntry":
-        if self.values and self.low is None and self.high is None:
-            return self
-        if self.values or self.low is None or self.high is None:
-            raise ValueError("give a value, a list of values, or {low: A, high: B}")
-        if self.low > self.high:
-            raise ValueError("low is above high")
-        if self.log and self.low < 0:
-            raise ValueError("a log range cannot start below zero")
-        return self
-
-    @model_serializer
-    def _short(self) -> Any:
-        return list(self.values) or {"low": self.low, "high": self.high, "log": self.log}
-
-
 class Conditions(Record):
     """What a result holds for. A study file and a profile both have these keys."""
 
     load: LoadSpec = LoadSpec()
+    """The load that your clients send."""
     objective: Annotated[str, one_of(*OBJECTIVES)] | None = None
+    """What to optimise. Default: throughput, unless slo, request_rate or rows implies another."""
     slo: Slo = Slo()
-    memory_limit: Annotated[Bytes, Positive] | None = None
-    gpu_memory_limit: Annotated[Bytes, Positive] | None = None
-    rows: Count | None = None  # of the whole job, for the objective bulk
+    """Latency limits, like {p99: 20ms}."""
+    memory_limit: Size | None = None
+    """The limit on the server's peak memory, like 8GiB."""
+    gpu_memory_limit: Size | None = None
+    """The limit on the server's peak memory on its GPUs."""
+    rows: Annotated[int, within(units.parse_int, 1, MOST_JOB_ROWS)] | None = None
+    """The rows of the whole job, for the objective bulk."""
     max_error_rate: Share = 0.0
+    """The share of requests that may fail, like 0.1%."""
     tolerance: Share | None = None
+    """How far an answer may be from the baseline's. Default: 0.1%."""
     baseline: dict[str, Scalar] = Field(default_factory=dict)
-    server_cpus: Text | None = None
-    client_cpus: Text | None = None
+    """Each knob's value in what runs today. A study reads the kernel's knobs from the host."""
+    server_cpus: Cpus | None = None
+    """The CPUs that the server may use, like 0-31 or node0."""
+    client_cpus: Cpus | None = None
+    """The load generator's CPUs."""
     start_timeout: Limit | None = None
+    """How long a server may take to answer its first request. Default: 2m."""
     seed: Whole | None = None
+    """For generated inputs, the search and the order of runs. Default: random."""
 
 
 class StudySpec(Conditions):
-    server: ServerSpec
+    """A study file, for `autotune study --config`. A flag beats the key of the same name."""
+
+    server: ServerSection
+    """The server to tune."""
     name: Text | None = None
-    tune: Annotated[tuple[Annotated[Group, one_of(*GROUPS)], ...], BeforeValidator(_listed)] = (
-        GROUPS
-    )
+    """The study's name. The same name resumes it."""
+    tune: Annotated[tuple[Annotated[Group, one_of(*GROUPS)], ...], Commas] = GROUPS
+    """The groups of built-in knobs to search. Default: all three."""
     space: dict[str, SpaceEntry] = Field(default_factory=dict)
+    """Knobs to search, whatever `tune` says: each has a list, a range, or one value."""
     trials: Count | None = None
+    """The baseline and the search's trials. The later phases come on top."""
     time_budget: Limit | None = None
+    """The time for all phases together, like 30m. Default: 1h."""
+
+    @classmethod
+    def expand(cls, data: Any, info: ValidationInfo) -> Any:
+        if isinstance(data, dict) and data.keys() >= {"format", "settings"}:
+            remedy = "Give it to `autotune verify`, `apply` or `run`."
+            raise Mistake("this is a profile, not a study file", remedy, ("settings",))
+        return data

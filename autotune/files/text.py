@@ -1,5 +1,6 @@
 """The one place where a user's file becomes bytes or text."""
 
+import os
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,24 +12,40 @@ _PIECE = 2**20
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    too_large = BadInput(
+        f"{path} is larger than the limit of {format_size(limit)}.",
+        "Check that it is the right file, or use a part of it.",
+    )
     try:
         with path.open("rb") as file:
-            # In pieces, since one read reserves all that it is asked for.
+            if os.fstat(file.fileno()).st_size > limit:
+                raise too_large
+            # A pipe has no size. In pieces, since one read reserves all that it is asked for.
             pieces = iter(partial(file.read, _PIECE), b"")
             content = b"".join(islice(pieces, limit // _PIECE + 1))
+    except IsADirectoryError:
+        raise BadInput(f"Cannot read {path}: it is a folder.", "Name one file.") from None
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     if len(content) > limit:
-        raise BadInput(
-            f"{path} is larger than the limit of {format_size(limit)}.",
-            "Check that it is the right file, or use a part of it.",
-        )
+        raise too_large
     return content
 
 
-def read_text(path: Path, limit: int) -> str:
+def decode(content: bytes, path: Path) -> str:
     try:
-        return read_bytes(path, limit).decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{path}, line {line}: not UTF-8 text.", "Save it as UTF-8.") from None
+        raise _not_text(path, error.object, error.start) from None
+    if "\0" in text:  # which UTF-8 allows, but no text holds
+        raise _not_text(path, content, content.index(0))
+    return text
+
+
+def read_text(path: Path, limit: int) -> str:
+    return decode(read_bytes(path, limit), path)
+
+
+def _not_text(path: Path, content: bytes, offset: int) -> BadInput:
+    line = content.count(b"\n", 0, offset) + 1
+    return BadInput(f"{path}, line {line}: not UTF-8 text.", "Save it as UTF-8.")

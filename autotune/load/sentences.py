@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from autotune.errors import BadInput
+from autotune.files.limits import MOST_DATA_BYTES
 from autotune.files.study_file import LoadSpec
 from autotune.files.text import read_bytes, read_text
-from autotune.load.inputs.request import MOST_BYTES, Request
-from autotune.load.inputs.requests import counted
+from autotune.load.inputs.request import Request
 from autotune.load.protocols.direct import SOURCE, TRANSLATION
 from autotune.load.tensors import Signature, TensorSpec
+from autotune.units import counted
 
 SIGNATURE = Signature(
     (TensorSpec(SOURCE, "BYTES", (-1,)),), (TensorSpec(TRANSLATION, "BYTES", (-1,)),), batched=True
@@ -39,11 +40,10 @@ def sentence_requests(load: LoadSpec, model: Path, seed: int) -> tuple[list[Requ
     if rows > MOST_BATCH:
         raise BadInput(f"A batch holds {MOST_BATCH:,} sentences at most.", "Lower --batch-size.")
     vocabulary = _read_vocabulary(model)
-    if load.input_data in (None, "random"):
+    if (path := load.input_file) is None:
         pool = _mixed(_generated(vocabulary, seed))
         source = counted(len(pool), "generated sentence")
     else:
-        path = Path(str(load.input_data))
         pool = _mixed(_read_sentences(path))
         source = f"{counted(len(pool), 'sentence')} from {path.name}"
         source += _unknown_tokens(pool, vocabulary, path)
@@ -73,9 +73,7 @@ def _generated(vocabulary: Sequence[bytes], seed: int) -> list[Sentence]:
 
 
 def _read_sentences(path: Path) -> list[Sentence]:
-    text = read_text(path, MOST_BYTES)
-    if "\0" in text:
-        raise BadInput(f"{path} is not a text file.", _ONE_A_LINE)
+    text = read_text(path, MOST_DATA_BYTES)
     # As bytes, since a token may hold a space or a line break that is not ASCII.
     lines = [line for line in text.encode().splitlines() if line.strip()]
     if not lines:
@@ -108,7 +106,7 @@ def _read_vocabulary(model: Path) -> list[bytes]:
     remedy = "Convert the model again. One that takes source features cannot be tuned."
     if path is None:
         raise BadInput(f"{model} holds no shared_vocabulary or source_vocabulary file.", remedy)
-    content = read_bytes(path, MOST_BYTES)
+    content = read_bytes(path, MOST_DATA_BYTES)
     try:
         is_json = path.suffix == ".json"
         tokens = [*map(str.encode, json.loads(content))] if is_json else content.splitlines()

@@ -6,13 +6,14 @@ from decimal import Decimal
 
 from autotune import units
 from autotune.errors import AutotuneError, BadInput, RunFailed
-from autotune.files.study_file import MOST_CONCURRENCY, MOST_RATE, LoadSpec
+from autotune.files.study_file import LEAST_RATE, MOST_CONCURRENCY, MOST_RATE, LoadSpec
+from autotune.load.probe import refusal, try_request
 from autotune.load.run import LoadResult
 from autotune.load.steady import Steadiness
-from autotune.load.traffic import Traffic, refusal, try_request
+from autotune.load.traffic import Traffic
 from autotune.measurement import Measurement
 
-_MOST_LEVELS = 1000
+MOST_LEVELS = 1000
 # Statuses that blame the request, so that more of the same would show nothing new.
 _INPUT_FAULTS = (
     *("INVALID_ARGUMENT", "FAILED_PRECONDITION", "UNIMPLEMENTED"),
@@ -24,7 +25,7 @@ def levels_of(load: LoadSpec, field: str, text: str, has_limit: bool) -> list[Lo
     """`text` is START[:END[:STEP]]. An END of 0 means until the latency limit."""
     flag = f"--{field.replace('_', '-')}-range"
     whole = field == "concurrency"
-    least, most = (1, MOST_CONCURRENCY) if whole else (0.01, MOST_RATE)
+    least, most = (1, MOST_CONCURRENCY) if whole else (LEAST_RATE, MOST_RATE)
     parse = units.parse_int if whole else units.parse_number
     try:
         start, *rest = (Decimal(str(parse(part))) for part in text.split(":"))
@@ -34,11 +35,11 @@ def levels_of(load: LoadSpec, field: str, text: str, has_limit: bool) -> list[Lo
         if end == 0 and start > 0 and step > 0:
             if not has_limit:
                 raise ValueError("an end of 0 needs a latency limit, -l")
-            end = max(start, min(start + (_MOST_LEVELS - 1) * step, Decimal(most)))
+            end = max(start, min(start + (MOST_LEVELS - 1) * step, Decimal(most)))
         if not (least <= float(start) <= float(end) <= most and step > 0):
             raise ValueError(f"{text} does not rise within {least} to {most:,}")
-        if end - start >= _MOST_LEVELS * step:
-            raise ValueError(f"{text} has over {_MOST_LEVELS:,} levels")
+        if end - start >= MOST_LEVELS * step:
+            raise ValueError(f"{text} has over {MOST_LEVELS:,} levels")
     except ValueError as error:
         raise BadInput(f"{flag}: {error}.", "Write it as START:END:STEP, like 2:16:2.") from None
     values = (start + step * n for n in range(int((end - start) / step) + 1))

@@ -7,10 +7,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from autotune.errors import BadInput
+from autotune.files.limits import MOST_DATA_BYTES
 from autotune.files.text import read_bytes
 from autotune.load.tf_protos import prediction_log_pb2
 
-MOST_BYTES = 2**30
 _HEAD = struct.Struct("<QI")  # the record's length, and that length's checksum
 _TAIL_BYTES = 4
 
@@ -22,7 +22,7 @@ def is_tfrecord(content: bytes) -> bool:
 
 def read_warmup_requests(path: Path, may_be_empty: bool = False) -> list[Any]:
     """The file's PredictRequests. Records of the Classify and Regress calls are passed over."""
-    return parse_warmup_requests(read_bytes(path, MOST_BYTES), path, may_be_empty)
+    return parse_warmup_requests(read_bytes(path, MOST_DATA_BYTES), path, may_be_empty)
 
 
 def parse_warmup_requests(content: bytes, path: Path, may_be_empty: bool = False) -> list[Any]:

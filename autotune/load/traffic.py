@@ -1,7 +1,5 @@
 """Requests encoded once, to be sent to any address any number of times."""
 
-import time
-from contextlib import closing
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -12,26 +10,21 @@ import numpy as np
 from autotune.errors import BadInput
 from autotune.files.study_file import LoadSpec
 from autotune.load.client import messages
-from autotune.load.client.codec import Call
-from autotune.load.client.messages import Payload, Route, Try
-from autotune.load.client.pool import Pool
+from autotune.load.client.messages import Payload, Route
 from autotune.load.inputs.bodies import read_bodies
 from autotune.load.inputs.requests import make_requests
 from autotune.load.protocols import control
 from autotune.load.protocols.direct import Direct, Sentences
 from autotune.load.protocols.protocol import (
     UNNAMED,
-    NotReady,
     Protocol,
     Target,
     TensorProtocol,
-    plain_words,
 )
 from autotune.load.sentences import sentence_requests
 from autotune.load.tensors import Array, Signature, Tensors
-from autotune.load.workers import Pipes, call_once
 
-__all__ = ["NotReady", "Refused", "Target", "Traffic", "fetch_signature", "prepare", "probe"]
+__all__ = ["Fault", "Target", "Traffic", "fetch_signature", "prepare"]
 
 # Imported on demand, as each brings its own client library.
 _PROTOCOLS = {
@@ -43,13 +36,8 @@ _PROTOCOLS = {
     "direct": ("direct", "Direct"),
     "sentences": ("direct", "Sentences"),
 }
-_PASSING = ("UNAVAILABLE", "HTTP 503", "HTTP 502", messages.CLOSED)
 
 Fault = tuple[str, str]  # the kind of error, and the words for it
-
-
-class Refused(BadInput):
-    """The server answered the probe with an error."""
 
 
 @dataclass(frozen=True)
@@ -137,12 +125,12 @@ def prepare(
     """With `by_row`, any batch size gets its rows from the same pool."""
     protocol = _open(target)
     if not isinstance(protocol, TensorProtocol | Direct):
-        if load.input_data in (None, "zero", "random") or load.shape:
+        if load.input_file is None or load.shape:
             raise BadInput(
                 "Plain http has no signature to make or shape requests from.",
                 "Give --input-data a file of bodies, one JSON value a line, and no --shape.",
             )
-        bodies, description = read_bodies(Path(load.input_data or ""))
+        bodies, description = read_bodies(load.input_file)
         return Traffic(protocol, None, bodies, [load.batch_size or 1] * len(bodies), description)
     assert signature, "a tensor protocol needs the model's signature"
     if isinstance(protocol, Sentences):
@@ -156,64 +144,3 @@ def prepare(
     rows, answers = [each.rows for each in requests], [each.answers for each in requests]
     row_ids = [each.row_ids for each in requests if by_row]
     return Traffic(protocol, signature, payloads, rows, description, answers, row_ids)
-
-
-class _Outcome:
-    def __init__(self) -> None:
-        self.body: bytes | None = None
-        self.fault: Fault | None = None
-
-    def reply(self, call: Call, body: bytes) -> None:
-        self.body = body
-
-    def fail(self, call: Call, kind: str, words: str) -> None:
-        self.fault = (kind, plain_words(words))
-
-
-def try_request(traffic: Traffic, address: str, timeout: float) -> Fault | None:
-    """Sends the largest request, and gives its fault. NotReady if no server or model answers."""
-    index, outcome = traffic.rows.index(traffic.largest_rows), _Outcome()
-    deadline = time.monotonic() + timeout
-    with closing(Pool(traffic.route(address), [traffic.payloads[index]], outcome)) as pool:
-        pool.send((0, 0, 0))
-        while outcome.body is None and outcome.fault is None:
-            if time.monotonic() > deadline:
-                raise control.silent(address, timeout)
-            pool.poll(deadline - time.monotonic())
-    if outcome.fault is None:
-        return traffic.fault(index, outcome.body or b"")
-    kind, words = outcome.fault
-    if kind == messages.NO_CONNECTION:
-        raise control.unreachable(address, words)
-    if traffic.signature and (kind in ("NOT_FOUND", "HTTP 404") or "unknown model" in words):
-        raise control.not_served(address, kind, words)
-    return outcome.fault
-
-
-def refusal(traffic: Traffic, fault: Fault) -> Refused:
-    said = ": ".join(filter(None, fault)).rstrip(".")
-    remedy = "Give requests that the model takes with --input-data."
-    if fault[0] in ("HTTP 404", "HTTP 405"):
-        remedy = f"Check the URL's path, which is {traffic.protocol.path()}, and --input-data."
-    return Refused(f"The server failed a first request ({traffic.description}): {said}.", remedy)
-
-
-def _probe_worker(traffic: Traffic, pipes: Pipes, timeout: float) -> None:
-    index = traffic.rows.index(traffic.largest_rows)
-    reply = call_once(pipes, Try(traffic.payloads[index].body, traffic.knows_answers), timeout)
-    if isinstance(reply, str):
-        raise refusal(traffic, (messages.RAISED, plain_words(reply)))
-    if fault := traffic.fault(index, reply):
-        raise refusal(traffic, fault)
-
-
-def probe(traffic: Traffic, address: str | Pipes, timeout: float) -> None:
-    """One real, checked request. A runtime's worker answers it once its model has loaded."""
-    if not isinstance(address, str):
-        return _probe_worker(traffic, address, timeout)
-    fault = try_request(traffic, address, timeout)
-    # MLServer listens before its model has loaded, and says so with HTTP 400.
-    if fault and (fault[0] in _PASSING or "not ready" in fault[1]):
-        raise NotReady(f"The server at {address} is not ready: {': '.join(fault)}.")
-    if fault:
-        raise refusal(traffic, fault)

@@ -11,7 +11,9 @@ from autotune.errors import BadInput, Infeasible, RunFailed, Voided
 from autotune.host.owner import Owner
 from autotune.host.running import Running
 from autotune.launch import Launch
-from autotune.load.traffic import NotReady, Refused, Traffic, fetch_signature, prepare, probe
+from autotune.load.probe import Refused, probe
+from autotune.load.protocols.protocol import NotReady
+from autotune.load.traffic import Traffic, fetch_signature, prepare
 from autotune.measurement import Measurement, ServerUsage
 from autotune.servers.assemble import assemble
 from autotune.study.answers import DEFAULT_TOLERANCE, Answers, Seen

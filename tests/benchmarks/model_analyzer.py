@@ -37,8 +37,9 @@ from autotune.host.placement import split_cpus
 from autotune.host.processes import MARK_VARIABLE, Family, started_at
 from autotune.host.root import open_host
 from autotune.host.topology import read_topology
+from autotune.load.probe import probe
 from autotune.load.run import run_load
-from autotune.load.traffic import prepare, probe
+from autotune.load.traffic import prepare
 from autotune.servers.assemble import assemble
 from autotune.servers.cache import make_once
 from autotune.servers.demos import find_demo

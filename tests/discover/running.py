@@ -13,7 +13,7 @@ import pytest
 from autotune.cli.study_flags import override
 from autotune.discover.init import draft_study
 from autotune.discover.subject import from_pid
-from autotune.files.document import read_document
+from autotune.files.reading import read_document
 from autotune.host.root import open_host
 from autotune.launch import Symbol, fill
 from autotune.servers.assemble import assemble

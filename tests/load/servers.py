@@ -20,6 +20,16 @@ def free_ports(count):
         return [each.getsockname()[1] for each in sockets]
 
 
+@contextmanager
+def own_port(listening):
+    """A port that we hold: it refuses connections, or takes them and says nothing."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        if listening:
+            held.listen()
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
 def http_reply(body=b'{"y": 1}', status=200, length=None, headers=""):
     size = len(body) if length is None else length
     return f"HTTP/1.1 {status} X\r\nContent-Length: {size}\r\n{headers}\r\n".encode() + body

@@ -34,6 +34,10 @@ def test_protocols_and_addresses(given, protocol, address):
     assert (target.protocol, found) == (protocol, address)
 
 
+def test_a_timeout_is_a_time():
+    assert (flags(timeout="1m30s").timeout, flags().timeout) == (90, 20)
+
+
 def test_ranges_and_windows_mean_what_they_do_in_perf_analyzer():
     assert [each.concurrency for each in flags(concurrency_range="2:7:2").levels()] == [2, 4, 6]
     assert [each.concurrency for each in flags().levels()] == [1]

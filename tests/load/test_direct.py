@@ -12,8 +12,10 @@ import pytest
 from autotune.load import workers
 from autotune.load.client import frames
 from autotune.load.client.messages import Payload
+from autotune.load.probe import Refused, probe
 from autotune.load.protocols.direct import SAMPLED_VALUES, Direct, pack, sampled, unpack
-from autotune.load.traffic import NotReady, Refused, Target, Traffic, probe
+from autotune.load.protocols.protocol import NotReady
+from autotune.load.traffic import Target, Traffic
 from tests.load.support import load
 from tests.support import REPO
 

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -13,8 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from autotune.load.traffic import NotReady, Refused, Target, fetch_signature, probe
-from tests.load.servers import after, free_ports, http_reply, http_server, quick_server
+from autotune.load.probe import Refused, probe
+from autotune.load.protocols.protocol import NotReady
+from autotune.load.traffic import Target, fetch_signature
+from tests.load.servers import after, free_ports, http_reply, http_server, own_port, quick_server
 from tests.load.support import QUICK, level, load, plain_bench, plain_traffic
 from tests.support import AUTOTUNE, REPO, autotune
 
@@ -90,16 +91,6 @@ def test_a_refused_input_is_quoted_at_once():
     assert json.loads(done.stdout)["levels"][0]["errors_by_kind"] == {"HTTP 400": 1}
 
 
-@contextmanager
-def own_port(listening):
-    """A port that we hold: it refuses connections, or takes them and says nothing."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        if listening:
-            held.listen()
-        yield f"127.0.0.1:{held.getsockname()[1]}"
-
-
 @pytest.mark.parametrize(
     "protocol", ["tfserving-grpc", "tfserving-rest", "kserve-http", "kserve-grpc"]
 )
@@ -139,7 +130,7 @@ def test_one_lost_request_is_an_error_and_no_hang():
         return http_reply()
 
     with http_server(respond) as address:
-        result = load(address, concurrency=2, options={"timeout": 0.5})
+        result = load(address, concurrency=2, options={"timeout": 0.5, "min_requests": 10})
     assert (result.lost, result.measurement.errors_by_kind) == (None, {"unanswered": 1})
 
 

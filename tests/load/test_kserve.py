@@ -9,7 +9,9 @@ import pytest
 
 from autotune.errors import BadInput
 from autotune.files.study_file import LoadSpec
-from autotune.load.traffic import NotReady, Refused, Target, fetch_signature, prepare, probe
+from autotune.load.probe import Refused, probe
+from autotune.load.protocols.protocol import NotReady
+from autotune.load.traffic import Target, fetch_signature, prepare
 from tests import triton_wheel
 from tests.load.servers import http_reply, http_server
 from tests.load.support import QUICK, load

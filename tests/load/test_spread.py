@@ -6,9 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.load.servers import after, http_reply, http_server
+from tests.load.servers import after, http_reply, http_server, own_port
 from tests.load.support import load
-from tests.load.test_failures import own_port
 
 
 @contextmanager

@@ -11,10 +11,12 @@ import pytest
 
 from autotune.errors import BadInput
 from autotune.files.study_file import LoadSpec
+from autotune.load.probe import Refused, probe
+from autotune.load.protocols.protocol import NotReady
 from autotune.load.protocols.tf_tensors import fill_proto, from_proto
 from autotune.load.tensors import NUMPY_TYPES, TensorSpec
 from autotune.load.tf_protos import predict_pb2, tensor_pb2
-from autotune.load.traffic import NotReady, Refused, Target, fetch_signature, prepare, probe
+from autotune.load.traffic import Target, fetch_signature, prepare
 from tests.load.servers import grpc_server, http_reply, http_server
 from tests.load.support import QUICK, captured, load
 from tests.servers.test_engine import serving
@@ -123,7 +125,7 @@ def test_every_type_survives_a_tensor_proto(dtype):
 def test_a_short_list_in_a_request_repeats_its_last_value():
     proto = tensor_pb2.TensorProto(dtype="DT_HALF", half_val=[0, 0x3C00])
     proto.tensor_shape.dim.add(size=4)
-    assert from_proto(proto, fill=True).tolist() == [0, 1, 1, 1]
+    assert from_proto(proto, fill_bytes=64).tolist() == [0, 1, 1, 1]
 
 
 def rest_server(model, posts):

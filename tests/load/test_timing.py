@@ -31,7 +31,9 @@ def test_a_20_ms_reply_reads_as_20_ms(loop):
     assert figures["errors"] == 0
     assert not any("client is the limit" in warning for warning in figures["warnings"])
     if figures["concurrency"]:
-        assert 70 < figures["requests_per_s"] <= 100
+        assert figures["requests_per_s"] <= 100
+        in_flight = figures["requests_per_s"] * figures["latency_ms"]["mean"] / 1000  # Little's law
+        assert in_flight == pytest.approx(2, rel=0.25)
 
 
 @pytest.mark.parametrize("most_in_flight", [400, 4], ids=["at the server", "in the client"])
@@ -111,7 +113,8 @@ def test_the_schedule_follows_its_distribution(monkeypatch, distribution, spread
 
     monkeypatch.setattr(Window, "add", noting)
     with http_server(after(0)) as address:
-        load(address, request_rate=500, request_distribution=distribution, duration="0.4s")
+        options = {"min_requests": 160, "processes": 1}
+        load(address, None, options, request_rate=500, request_distribution=distribution)
     gaps = np.diff(sorted(planned))[:150] * 500
     assert (gaps.mean(), gaps.std()) == pytest.approx((1, spread), abs=0.25 * spread + 1e-4)
 
@@ -137,7 +140,8 @@ def test_several_processes_share_the_load_and_merge_their_figures():
         return {}
 
     with http_server(respond) as address:
-        result = load(address, concurrency=5, options={"processes": 3, "counters": count_clients})
+        options = {"processes": 3, "counters": count_clients, "min_requests": 100}
+        result = load(address, concurrency=5, options=options)
     assert clients[0] == 3
     assert len(set(served)) == 5
     assert len(served) / 2 < result.measurement.requests <= len(served)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune.load.protocols.control import get_json
-from autotune.load.traffic import NotReady
+from autotune.load.protocols.protocol import NotReady
 from tests.load.servers import free_ports
 from tests.triton_wheel import triton_command
 

@@ -68,7 +68,7 @@ def test_generated_sentences_hold_the_models_own_words(traffic_of, older):
     [
         (b"\n \n", {}, "holds no sentence"),
         (b"w1\ncaf\xe9\n", {}, "line 2: not UTF-8"),
-        (b"PK\0\0", {}, "not a text file"),
+        (b"PK\0\0", {}, "line 1: not UTF-8 text"),
         (
             b"The house is w1\n",
             {},

@@ -5,24 +5,31 @@ from itertools import islice
 from pathlib import Path
 
 from autotune.errors import BadInput
-from autotune.files.text import read_bytes
+from autotune.files.limits import MOST_DATA_BYTES
+from autotune.files.text import read_bytes, read_text
 from autotune.load.client.messages import Payload
-from autotune.load.inputs.json_text import read_json_values
-from autotune.load.inputs.request import MOST_BYTES, MOST_REQUESTS
-from autotune.load.inputs.requests import counted
+from autotune.load.inputs.json_text import json_values
+from autotune.load.inputs.request import MOST_REQUESTS
+from autotune.units import counted
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".txt", "")
 
 
 def read_bodies(path: Path) -> tuple[list[Payload], str]:
     """Each JSON value is a body. A file of another kind, such as an image, is one body."""
-    if path.suffix.lower() not in _JSON_SUFFIXES:
-        content = read_bytes(path, MOST_BYTES)
-        if not content:
+    if path.suffix.lower() in _JSON_SUFFIXES:
+        values = islice(json_values(read_text(path, MOST_DATA_BYTES), path), MOST_REQUESTS)
+        kind, bodies = "application/json", [v.text.replace("\r\n", "\n").encode() for v in values]
+    else:
+        kind, bodies = _kind_of(path), [read_bytes(path, MOST_DATA_BYTES)]
+        if not bodies[0]:
             raise BadInput(f"{path} is empty.", "Put a request's body in it.")
-        kind = mimetypes.guess_type(path)[0] or "application/octet-stream"
-        return [Payload(content, (("Content-Type", kind),))], f"1 request from {path.name}"
-    values = list(islice(read_json_values(path), MOST_REQUESTS))
-    headers = (("Content-Type", "application/json"),)
-    bodies = [Payload(value.text.encode(), headers) for value in values]
-    return bodies, f"{counted(len(bodies), 'request')} from {path.name}"
+    payloads = [Payload(body, (("Content-Type", kind),)) for body in bodies]
+    return payloads, f"{counted(len(bodies), 'request')} from {path.name}"
+
+
+def _kind_of(path: Path) -> str:
+    kind, compression = mimetypes.guess_type(path)
+    if compression and Path(path.stem).suffix.lower() in _JSON_SUFFIXES:
+        raise BadInput(f"{path} is compressed.", "Unpack it.")
+    return kind if kind and not compression else "application/octet-stream"

@@ -9,38 +9,47 @@ from pathlib import Path
 import numpy as np
 
 from autotune.errors import BadInput
-from autotune.files.text import read_bytes
-from autotune.load.inputs.json_text import read_json_values
+from autotune.files.limits import MOST_DATA_BYTES
+from autotune.files.text import decode, read_bytes
+from autotune.load.inputs.json_text import JsonValue, json_values
 from autotune.load.inputs.perf_analyzer import Shapes, read_steps
-from autotune.load.inputs.request import MOST_BYTES, Misfit, Request, fits, whole_request
+from autotune.load.inputs.request import Misfit, Request, fits, whole_request
 from autotune.load.inputs.rest_log import read_body
 from autotune.load.protocols.tf_tensors import from_proto
 from autotune.load.tensors import DEFAULT_SIGNATURE, Signature, Tensors
 from autotune.load.tfrecord import is_tfrecord, parse_warmup_requests
 from autotune.units import format_size
 
+_UNREADABLE = (
+    *(ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error),
+    RuntimeError,  # a password, or a compression that zipfile lacks
+)
+
 
 def read_requests(
     path: Path, signature: Signature, wanted: str, shapes: Shapes
 ) -> tuple[Iterator[Request], bool]:
     """The file's requests for the `wanted` signature, and whether they are only a table of rows."""
-    content = read_bytes(path, MOST_BYTES)
+    content = read_bytes(path, MOST_DATA_BYTES)
+    if is_tfrecord(content):  # first, since a record's length may spell anything
+        return _from_warmup(content, path, signature, wanted), False
     if content.startswith(b"PK"):
         return _from_npz(_arrays(content, path), path, signature), True
-    if is_tfrecord(content):
-        return _from_warmup(content, path, signature, wanted), False
     if content.startswith((b"\x93NUMPY", b"\x1f\x8b")):
         raise BadInput(
             f"{path} is a bare array or is compressed.",
             "Unpack it, or save the arrays under the inputs' names with numpy.savez.",
         )
-    return _from_json(path, signature, wanted, shapes), False
+    return _from_json(json_values(decode(content, path), path), signature, wanted, shapes), False
 
 
-def _from_json(path: Path, signature: Signature, wanted: str, shapes: Shapes) -> Iterator[Request]:
-    for line, value, _ in read_json_values(path):
+def _from_json(
+    values: Iterator[JsonValue], signature: Signature, wanted: str, shapes: Shapes
+) -> Iterator[Request]:
+    for found in values:
+        value = found.value
         if isinstance(value, dict) and "data" in value:
-            yield from read_steps(value, path, signature, shapes)
+            yield from read_steps(found, signature, shapes)
             continue
         listed = isinstance(value, list) and bool(value)
         for number, body in enumerate(value if listed else [value], start=1):
@@ -49,13 +58,13 @@ def _from_json(path: Path, signature: Signature, wanted: str, shapes: Shapes) ->
             try:
                 yield read_body(body, signature)
             except Misfit as misfit:
-                place = f"body {number}" if listed else f"line {line}"
-                raise misfit.at(f"{path}, {place}") from None
+                raise misfit.at(found.place(misfit.written, f"body {number}" * listed)) from None
 
 
 def _from_warmup(
     content: bytes, path: Path, signature: Signature, wanted: str
 ) -> Iterator[Request]:
+    room = MOST_DATA_BYTES  # one value may stand for a whole tensor, so a small file can be large
     for number, record in enumerate(parse_warmup_requests(content, path), start=1):
         if (record.model_spec.signature_name or DEFAULT_SIGNATURE) != wanted:
             continue
@@ -63,9 +72,10 @@ def _from_warmup(
             values = {}
             for name, proto in record.inputs.items():
                 try:
-                    values[name] = from_proto(proto, fill=True)
+                    values[name] = from_proto(proto, fill_bytes=room)
                 except ValueError as error:
                     raise Misfit(f"{name} {error}") from None
+                room -= values[name].nbytes
             yield whole_request(values, signature)
         except Misfit as misfit:
             raise misfit.at(f"{path}, request {number}") from None
@@ -74,10 +84,10 @@ def _from_warmup(
 def _arrays(content: bytes, path: Path) -> Tensors:
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            if sum(entry.file_size for entry in archive.zip.infolist()) > MOST_BYTES:
-                raise ValueError(f"it unpacks to over {format_size(MOST_BYTES)}")
+            if sum(entry.file_size for entry in archive.zip.infolist()) > MOST_DATA_BYTES:
+                raise ValueError(f"it unpacks to over {format_size(MOST_DATA_BYTES)}")
             return {name: np.asarray(archive[name]) for name in archive.files}
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except _UNREADABLE as error:
         raise BadInput(
             f"Cannot read {path} as an .npz file: {error}.",
             "Save it with numpy.savez, with text as arrays of str or bytes and not of objects.",

@@ -7,14 +7,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from autotune.errors import BadInput
-from autotune.load.inputs.request import MOST_BYTES, Request, numpy_type
+from autotune.files.limits import MOST_DATA_BYTES
+from autotune.load.inputs.request import Request, numpy_type, too_large
 from autotune.load.tensors import Array, Signature, TensorSpec, format_shape
-from autotune.units import format_size
 
 _REQUESTS = 64
 _BUDGET_BYTES = 2**26
 _IDS = 10  # whole numbers stay below this, so as to index even a small embedding table
-_WORDS = np.array(b"the a red old shoe lamp river city buys likes near quickly".split(), object)
+_WORDS = b"the a red old shoe lamp river city buys likes near quickly".split()
+_PHRASES = np.array(
+    [[[b" ".join((a, b, c)) for c in _WORDS] for b in _WORDS] for a in _WORDS], object
+)
 
 
 def generate(
@@ -27,11 +30,9 @@ def generate(
     lead = (rows,) if signature.batched else ()
     sizes = {spec: lead + _row_shape(spec, signature.batched, shapes) for spec in specs}
     size = sum(math.prod(shape) * numpy_type(spec).itemsize for spec, shape in sizes.items())
-    if size > MOST_BYTES:
-        raise BadInput(
-            f"One request would take {format_size(size)}, over {format_size(MOST_BYTES)}.",
-            "Lower --batch-size or --shape.",
-        )
+    strings = sum(math.prod(shape) for spec, shape in sizes.items() if spec.dtype == "BYTES")
+    if size + strings * max(map(len, _PHRASES.flat)) > MOST_DATA_BYTES:
+        raise too_large("Lower --batch-size or --shape.")
     random = np.random.default_rng(seed)
     count = 1 if zero else min(max(_BUDGET_BYTES // max(size, 1), 2), _REQUESTS)
     return [
@@ -74,8 +75,8 @@ def _values(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generato
                 "tf.Example or an image, which cannot be generated.",
                 "Give real requests with --input-data.",
             )
-        texts = [b" ".join(random.choice(_WORDS, 3)) for _ in range(math.prod(shape))]
-        return np.array(texts, object).reshape(shape)
+        picks = random.integers(len(_WORDS), size=(math.prod(shape), 3))
+        return np.reshape(_PHRASES[tuple(picks.T)], shape)
     if "mask" in name:  # zeros would hide part of the work, or all of it
         return np.ones(shape, dtype)
     if dtype.kind == "f":

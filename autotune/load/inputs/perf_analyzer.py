@@ -10,15 +10,15 @@ import numpy as np
 
 from autotune.errors import BadInput, nearest_name
 from autotune.load.inputs import request
+from autotune.load.inputs.json_text import JsonValue
 from autotune.load.inputs.request import Misfit, Request
 from autotune.load.tensors import Array, Signature, Tensors, TensorSpec, format_shape, split_strings
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 
-def read_steps(
-    document: dict[str, Any], path: Path, signature: Signature, shapes: Shapes
-) -> Iterator[Request]:
+def read_steps(whole_file: JsonValue, signature: Signature, shapes: Shapes) -> Iterator[Request]:
+    document, path = whole_file.value, whole_file.path
     for key in sorted(document.keys() - {"data", "validation_data"}):
         if key.lower().startswith("valid"):
             raise BadInput(f"{path}: unknown key {key}.", "Did you mean validation_data?")
@@ -40,7 +40,7 @@ def read_steps(
             if answers:
                 whole = replace(whole, answers=_answers(answers[index], signature, whole.rows))
         except Misfit as misfit:
-            raise misfit.at(f"{path}, step {index + 1}") from None
+            raise misfit.at(whole_file.place(misfit.written, f"step {index + 1}")) from None
         yield whole
 
 

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from autotune import units
 from autotune.errors import BadInput, nearest_name
+from autotune.files.limits import MOST_DATA_BYTES, MOST_DIMENSIONS
 from autotune.load.tensors import (
     NUMPY_TYPES,
     Array,
@@ -20,7 +22,7 @@ from autotune.load.tensors import (
 )
 
 MOST_REQUESTS = 4096
-MOST_BYTES = 2**30
+_MOST_SHOWN = 40  # characters of a value
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,17 @@ class Request:
     row_ids: tuple[int, ...] = ()  # which rows of a common pool it holds, in order
 
 
+def too_large(remedy: str) -> BadInput:
+    return BadInput(f"One request would take over {units.format_size(MOST_DATA_BYTES)}.", remedy)
+
+
 class Misfit(Exception):
     """Values that a model cannot take. Whoever knows where they stand names the place."""
 
-    def __init__(self, cause: str, remedy: str = "") -> None:
+    def __init__(self, cause: str, remedy: str = "", written: str = "") -> None:
         super().__init__(cause)
         self.remedy = remedy
+        self.written = written  # the text at fault, if it can be looked for
 
     def at(self, place: str) -> BadInput:
         return BadInput(f"{place}: {self}.", self.remedy or "Correct it to fit the model.")
@@ -99,7 +106,7 @@ def stated_shape(name: str, shape: Any) -> tuple[int, ...]:
     if sizes.ndim != 1:
         raise Misfit(f"the shape of {name} is not a list of sizes")
     shape = sizes.tolist()
-    if len(shape) > 31 or math.prod(filter(None, shape)) > MOST_BYTES:
+    if len(shape) > MOST_DIMENSIONS or math.prod(filter(None, shape)) > MOST_DATA_BYTES:
         raise Misfit(f"the shape of {name} is too large")
     return tuple(shape)
 
@@ -122,7 +129,9 @@ def typed(values: Any, spec: TensorSpec) -> Array:
         array = np.array(values, object)
     except (ValueError, RuntimeError):
         array = None
-    if array is None or array.ndim > 31 or any(isinstance(item, list) for item in array.flat):
+    if array is not None and array.ndim > MOST_DIMENSIONS:
+        raise Misfit(f"{spec.name} has over {MOST_DIMENSIONS} dimensions")
+    if array is None or any(isinstance(item, list) for item in array.flat):
         raise Misfit(f"the lists of {spec.name} differ in length or depth")
     if spec.dtype == "BYTES":
         return np.array([_string(item, spec) for item in array.flat], object).reshape(array.shape)
@@ -130,13 +139,28 @@ def typed(values: Any, spec: TensorSpec) -> Array:
         low, high = -float(np.finfo(dtype).max), float(np.finfo(dtype).max)
     else:
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    for item in array.flat:
+    for index, item in enumerate(array.flat):
+        if type(item) is str:
+            array.flat[index] = item = _unquoted(item, spec)
         if dtype.kind == "f" and type(item) is float and not math.isfinite(item):
             continue
         number = type(item) in (int, float) or (type(item) is bool and dtype.kind == "b")
         if not (number and low <= item <= high and (dtype.kind == "f" or item == int(item))):
             raise _wrong_type(item, spec)
     return array.astype(dtype)
+
+
+def _unquoted(text: str, spec: TensorSpec) -> float:
+    """Many programs log numbers as strings, as protobuf's JSON does with 64-bit ones."""
+    kind = numpy_type(spec).kind
+    if kind == "f" and text in ("NaN", "Infinity", "-Infinity"):
+        return float(text)
+    try:
+        return {"b": units.parse_bool, "f": units.parse_number}.get(kind, units.parse_int)(text)
+    except ValueError as error:
+        if len(text) > _MOST_SHOWN:
+            raise _wrong_type(text, spec) from None
+        raise Misfit(f"in {spec.name}, {error}", written=text) from None
 
 
 def _cast_at_once(array: Array, dtype: np.dtype[Any]) -> Array | None:
@@ -169,4 +193,5 @@ def _string(item: Any, spec: TensorSpec) -> bytes:
 
 
 def _wrong_type(item: Any, spec: TensorSpec) -> Misfit:
-    return Misfit(f"{spec.name} holds {repr(item)[:40]}, which is not a value of type {spec.dtype}")
+    shown = repr(item)[:_MOST_SHOWN]
+    return Misfit(f"{spec.name} holds {shown}, which is not a value of type {spec.dtype}")

@@ -9,18 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from autotune.errors import BadInput, nearest_name
+from autotune.files.limits import MOST_DATA_BYTES
 from autotune.files.study_file import LoadSpec
 from autotune.load.inputs.generate import generate
-from autotune.load.inputs.request import MOST_BYTES, MOST_REQUESTS, Request, fits
+from autotune.load.inputs.request import MOST_REQUESTS, Request, fits, too_large
 from autotune.load.tensors import DEFAULT_SIGNATURE, Array, Signature, Tensors, format_shape
-from autotune.units import format_size
+from autotune.units import counted
 
 _POOL_ROWS_EACH = 16  # a pool is up to this many times the usual number of requests
 _POOL_BYTES = 2**26  # of the requests that are dealt from it, since every run deals its own
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def make_requests(
@@ -39,13 +36,12 @@ def make_requests(
             "Leave out --batch-size, and give variable dimensions with --shape.",
         )
     by_row &= signature.batched
-    if load.input_data in (None, "random", "zero"):
+    if (path := load.input_file) is None:
         zero = load.input_data == "zero"
         each = _POOL_ROWS_EACH if by_row else load.batch_size or 1
         requests = generate(signature, load.shape, each, zero, seed)
         noun, source = "all-zero request" if zero else "generated request", ""
     else:
-        path = Path(load.input_data or "")
         requests = _from_file(path, load, signature, signature_name or DEFAULT_SIGNATURE, by_row)
         noun, source = "request", f" from {path.name}"
     if by_row:
@@ -93,7 +89,14 @@ def _row_bytes(inputs: Tensors) -> int:
     return sum(array[:1].nbytes for array in inputs.values())
 
 
-def _dealt(requests: list[Request], rows: int, enough_bytes: int = MOST_BYTES) -> list[Request]:
+def _text_bytes(inputs: Tensors) -> float:
+    """Of an average row. An array of strings holds only pointers to them."""
+    return sum(sum(map(len, a.flat)) / len(a) for a in inputs.values() if a.dtype == object)
+
+
+def _dealt(
+    requests: list[Request], rows: int, enough_bytes: int = MOST_DATA_BYTES
+) -> list[Request]:
     """The same rows, so many a request. Rows of unlike shapes cannot share one."""
     groups = defaultdict(list)
     for request in requests:
@@ -113,10 +116,8 @@ def _dealt(requests: list[Request], rows: int, enough_bytes: int = MOST_BYTES) -
         for group in groups.values()
     ]
     costs = [rows * _row_bytes(inputs) for inputs, _ in tables]
-    if max(costs) > MOST_BYTES:
-        raise BadInput(
-            f"One request would take over {format_size(MOST_BYTES)}.", "Lower --batch-size."
-        )
+    if max(costs) + rows * max(_text_bytes(inputs) for inputs, _ in tables) > MOST_DATA_BYTES:
+        raise too_large("Lower --batch-size.")
     # However many are left out, one of the longest rows stays: they decide the memory.
     longest, spent = costs.index(max(costs)), 0
     dealt: list[Request] = []

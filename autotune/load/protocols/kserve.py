@@ -86,6 +86,16 @@ def totals_from(statistics: Mapping[str, Any]) -> dict[str, float]:
     return counts | {f"{stage}_ns": total(stage, "ns") for stage in STAGES}
 
 
+def totals_by_model(statistics: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """Each version's totals, with the `rows` that it ran and the `batches` that they came in."""
+    return {
+        f"{each.get('name')}/{each.get('version')}": totals_from({"model_stats": [each]})
+        | {"rows": float(each.get("inference_count", 0))}
+        | {"batches": float(each.get("execution_count", 0))}
+        for each in statistics.get("model_stats", ())
+    }
+
+
 def output_from(name: str, datatype: str, shape: Sequence[int], content: Any) -> Array:
     """`content` is raw bytes or a list."""
     if datatype not in NUMPY_TYPES and datatype != "BF16":

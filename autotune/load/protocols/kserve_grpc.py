@@ -10,7 +10,7 @@ from tritonclient.utils import serialize_byte_tensor
 from autotune.load.client.messages import Payload
 from autotune.load.protocols import kserve
 from autotune.load.protocols.control import call_grpc, reading_answer
-from autotune.load.protocols.protocol import NotReady, TensorProtocol
+from autotune.load.protocols.protocol import NotReady, Target, TensorProtocol
 from autotune.load.tensors import TYPE_NAMES, Signature, Tensors
 
 _SERVICE = "/inference.GRPCInferenceService"
@@ -35,6 +35,13 @@ class KserveGrpc(TensorProtocol):
     def statistics(self, address: str) -> dict[str, float]:
         try:
             return kserve.totals_from(self._ask(address, "ModelStatistics", 2))
+        except NotReady:
+            return {}
+
+    def model_totals(self, address: str) -> dict[str, dict[str, float]]:
+        every_model = KserveGrpc(Target(self.target.protocol, ""))
+        try:
+            return kserve.totals_by_model(every_model._ask(address, "ModelStatistics", 2))
         except NotReady:
             return {}
 

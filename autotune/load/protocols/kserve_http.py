@@ -32,6 +32,9 @@ class KserveHttp(TensorProtocol):
     def statistics(self, address: str) -> dict[str, float]:
         return kserve.totals_from(_optional(address, f"{self._model_path()}/stats", 2))
 
+    def model_totals(self, address: str) -> dict[str, dict[str, float]]:
+        return kserve.totals_by_model(_optional(address, "/v2/models/stats", 2))
+
     def encode(self, inputs: Tensors, signature: Signature) -> Payload:
         tensors = []
         for name, array in inputs.items():

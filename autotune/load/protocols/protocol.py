@@ -43,6 +43,10 @@ class Protocol(ABC):
         """The server's own running totals for the model, where it keeps any."""
         return {}
 
+    def model_totals(self, address: str) -> dict[str, dict[str, float]]:
+        """The same for each model that it serves, since an ensemble's members do the batching."""
+        return {}
+
 
 class TensorProtocol(Protocol):
     @abstractmethod

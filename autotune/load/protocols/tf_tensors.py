@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from autotune.files.limits import MOST_DATA_BYTES
 from autotune.load.tensors import NUMPY_TYPES, TYPE_NAMES, Array, format_shape, from_bfloat16
 from autotune.load.tf_protos import TYPE_NUMBERS, type_name
+from autotune.units import format_size
 
 _LISTS = {
     "BOOL": "bool_val",
@@ -19,7 +21,6 @@ _LISTS = {
     "FP64": "double_val",
     "BYTES": "string_val",
 }
-_MOST_FILLED = 2**28
 
 
 def fill_proto(proto: Any, array: Array) -> None:
@@ -33,8 +34,8 @@ def fill_proto(proto: Any, array: Array) -> None:
         proto.tensor_content = array.tobytes()
 
 
-def from_proto(proto: Any, fill: bool = False) -> Array:
-    """With `fill`, a short list repeats its last value, as TensorFlow reads a request."""
+def from_proto(proto: Any, fill_bytes: int | None = None) -> Array:
+    """Up to `fill_bytes`, a short list repeats its last value, as TensorFlow reads a request."""
     name = type_name(proto.dtype)
     if name not in NUMPY_TYPES and name != "DT_BFLOAT16":
         raise ValueError(f"has the type {name}, which is not supported")
@@ -45,8 +46,10 @@ def from_proto(proto: Any, fill: bool = False) -> Array:
     else:
         listed = list(getattr(proto, _LISTS.get(name, "int_val")))
         values = np.array(listed, dtype if dtype.itemsize > 2 else None).astype(dtype)
-        if fill and 0 < len(values) < math.prod(shape) <= _MOST_FILLED:
-            values = values.take(np.arange(math.prod(shape)), mode="clip")
+        if fill_bytes is not None and 0 < len(values) < math.prod(shape):
+            if math.prod(shape) * dtype.itemsize > fill_bytes:
+                raise ValueError(f"takes the file past {format_size(MOST_DATA_BYTES)} of tensors")
+            values = np.pad(values, (0, math.prod(shape) - len(values)), "edge")
     if len(values) != math.prod(shape) or min(shape, default=0) < 0:
         raise ValueError(f"has {len(values)} values for the shape {format_shape(shape)}")
     if name == "DT_BFLOAT16":

@@ -1,0 +1,12 @@
+"""The most that a user's file or flag may ask for. docs/limits.md states them."""
+
+MOST_YAML_BYTES = 2**20
+MOST_YAML_DEPTH = 20
+MOST_YAML_VALUES = 100_000  # aliases can blow a small file up
+
+MOST_DATA_BYTES = 2**30  # of a file of input data, and of one request
+MOST_JSON_DEPTH = 100
+MOST_DIMENSIONS = 31  # NumPy 1 has 32, and one is for the rows
+MOST_REQUEST_ROWS = 1_000_000
+MOST_JOB_ROWS = 10**15
+MOST_SECONDS = 365 * 86_400

@@ -1,0 +1,68 @@
+"""One knob's line under `space`."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import ValidationInfo, model_serializer, model_validator
+
+from autotune import units
+from autotune.files.document import Document, Mistake
+from autotune.files.fields import ANY_NUMBER, ONE_VALUE, Flag, Record, Scalar, Schema, Written
+
+_SEVERAL = re.compile(r"[\d.]+(\s*,\s*[\d.]+)+|\d+\s*(-|\.\.+|\sto\s)\s*\d+")
+
+
+def _range_end(value: object) -> int | float:
+    """`1.0` asks for fractions, as it does in a program; `1` and `1.3e6` do not."""
+    number, text = units.parse_number(value), str(value).lower()
+    if abs(number) >= 2**63:
+        raise ValueError(f"{value} is too large")
+    return int(number) if number.is_integer() and ("." not in text or "e" in text) else number
+
+
+RangeEnd = Annotated[int | float, Written(_range_end, ANY_NUMBER)]
+
+
+class SpaceEntry(Record):
+    """A range, a list of values, or one value that pins the knob."""
+
+    low: RangeEnd | None = None
+    """The least value. For a knob of your own, a decimal point (0.0) asks for fractions."""
+    high: RangeEnd | None = None
+    """The greatest value."""
+    log: Flag = False
+    """Step by ratios, and not evenly."""
+    values: tuple[Scalar, ...] = ()
+    """The values to try, in place of a range."""
+
+    @classmethod
+    def expand(cls, data: Any, info: ValidationInfo) -> Any:
+        typed = isinstance(info.context, Document) and info.context.path
+        if typed and isinstance(data, str) and _SEVERAL.fullmatch(data):
+            raise Mistake(
+                f"{data} is ambiguous",
+                f'Write a list as [1, 2], a range as {{low: 1, high: 8}}, or text as ["{data}"].',
+            )
+        if isinstance(data, dict):
+            return data
+        return {"values": data if isinstance(data, list | tuple | None) else [data]}
+
+    @classmethod
+    def short_forms(cls) -> list[Schema]:
+        return [{"type": "array", "items": ONE_VALUE, "minItems": 1}, ONE_VALUE]
+
+    @model_validator(mode="after")
+    def _complete(self) -> "SpaceEntry":
+        if self.values and self.low is None and self.high is None:
+            return self
+        if self.values or self.low is None or self.high is None:
+            raise ValueError("give a value, a list of values, or {low: A, high: B}")
+        if self.low > self.high:
+            raise ValueError("low is above high")
+        if self.log and self.low < 0:
+            raise ValueError("a log range cannot start below zero")
+        return self
+
+    @model_serializer
+    def _short(self) -> Any:
+        return list(self.values) or {"low": self.low, "high": self.high, "log": self.log}
