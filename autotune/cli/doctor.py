@@ -8,6 +8,7 @@ from typer import Option
 from autotune.cli import completion
 from autotune.cli.options import HostRoot, Json, StateDir
 from autotune.errors import BadInput, Problem
+from autotune.units import counted
 
 
 def doctor(
@@ -65,4 +66,4 @@ def doctor(
         show_findings(open_console(), findings)
     if count := len(findings.mistakes):
         say_by_file(open_console(stderr=True), findings.mistakes, "Mistakes", "red")
-        raise BadInput(f"The model has {count} mistake{'s' * (count > 1)}.")
+        raise BadInput(f"The model has {counted(count, 'mistake')}.")

@@ -8,10 +8,10 @@ from autotune.errors import Problem
 from autotune.files.study_file import NO_PROTOCOL
 from autotune.knobs import changes_from
 from autotune.report.terminal import facts, say, table
-from autotune.report.wording import counted, goal_text, load_text, shown
+from autotune.report.wording import goal_text, load_text, shown
 from autotune.secrets import masked
 from autotune.study.plan import Plan
-from autotune.units import format_duration
+from autotune.units import counted, format_duration
 
 
 def conditions_of(plan: Plan) -> list[tuple[str, str]]:

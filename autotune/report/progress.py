@@ -10,13 +10,13 @@ from rich.text import Text
 
 from autotune.report.plan import show_plan
 from autotune.report.terminal import printable, say
-from autotune.report.wording import changes_text, counted, signed
+from autotune.report.wording import changes_text, signed
 from autotune.stats import percent
 from autotune.study.budget import start_seconds
 from autotune.study.lab import Lab
 from autotune.study.plan import Plan
 from autotune.study.runs import TRIAL_ROLES, Run, best_of
-from autotune.units import format_duration, format_number
+from autotune.units import counted, format_duration, format_number
 
 _DOING = {
     "baseline": "Measuring the baseline",

@@ -13,7 +13,6 @@ from autotune.report.plan import conditions_of
 from autotune.report.terminal import facts, printable, say, table
 from autotune.report.wording import (
     changes_text,
-    counted,
     gain_text,
     limits_text,
     metric_rows,
@@ -24,7 +23,7 @@ from autotune.study.metrics import combined
 from autotune.study.runs import Run
 from autotune.study.stored import StoredStudy
 from autotune.study.sweep import every_start, stored_sweep
-from autotune.units import format_duration, format_size
+from autotune.units import counted, format_duration, format_size
 
 
 def command_on(study: StoredStudy, words: str, *more: str) -> str:

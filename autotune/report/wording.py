@@ -8,7 +8,7 @@ from autotune.files.study_file import NO_PROTOCOL, Conditions, StudySpec
 from autotune.knobs import BATCH_SIZE, Settings, Value, changes_from, spell
 from autotune.measurement import Measurement
 from autotune.study.space import Space
-from autotune.units import format_duration, format_number, format_size
+from autotune.units import counted, format_duration, format_number, format_size
 
 if TYPE_CHECKING:
     from autotune.study.plan import Plan
@@ -32,10 +32,6 @@ _SHORT = {
     "graph_optimization_level": "optimization",
     "requests_in_flight": "in_flight",
 }
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def shown(value: Value | None) -> str:

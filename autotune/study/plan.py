@@ -51,17 +51,13 @@ def resolve_load(given: LoadSpec, server: Server, bulk: bool = False) -> tuple[L
         filled["concurrency"] = None  # each worker takes its next piece of work itself
     elif not given.request_rate:
         filled["concurrency"] = given.concurrency or default.concurrency
-    if not given.batch_size and not input_file(given):
+    if not given.batch_size and not given.input_file:
         filled["batch_size"] = default.batch_size
-    if not input_file(given):
+    if not given.input_file:
         filled["shape"] = default.shape | given.shape
     if server.is_demo and given.warmup is None and given.duration is None:
         filled |= {"warmup": 0.5, "duration": 1.5}
     return given.model_copy(update=filled), silent
-
-
-def input_file(load: LoadSpec) -> Path | None:
-    return None if load.input_data in (None, "zero", "random") else Path(str(load.input_data))
 
 
 def file_fingerprint(path: Path | None) -> str:

@@ -33,7 +33,6 @@ from autotune.study.plan import (
     START_TIMEOUT_S,
     Plan,
     file_fingerprint,
-    input_file,
     resolve_load,
 )
 from autotune.study.space import Space
@@ -90,7 +89,7 @@ class Setup:
             fingerprints={
                 "model": server.fingerprint(),
                 "server": server_fingerprint(spec.server, server.engine),
-                "input data": file_fingerprint(input_file(spec.load)),
+                "input data": file_fingerprint(spec.load.input_file),
             },
             default_load=self.default_load,
             untunable=untunable,
@@ -180,7 +179,7 @@ def set_up(document: Document, host: Host, earlier: Plan | None, watcher: Watche
         }
     )
     # A demo is built after the plan is shown, unless the user's data must be fitted to it first.
-    traffic = None if server.is_demo and not input_file(load) else _traffic(server, spec, watcher)
+    traffic = None if server.is_demo and not load.input_file else _traffic(server, spec, watcher)
     rows = traffic.largest_rows if traffic else load.batch_size or 1
     if objective == "bulk":
         rows = 1  # its chunks are cut to fit whatever the server takes
@@ -220,7 +219,7 @@ def _lines(spec: StudySpec) -> list[bytes]:
             "A command that runs to completion has no requests, so no latency or request rate.",
             "Leave out --slo and --request-rate.",
         )
-    if (path := input_file(spec.load)) is None:
+    if (path := spec.load.input_file) is None:
         raise BadInput(
             "A command that runs to completion needs lines to work on.",
             "Give a file of them with --input-data.",

@@ -101,6 +101,7 @@ def test_each_python_runs_a_study_and_so_do_the_oldest_dependencies(wheel, versi
     for kind in ("ctranslate2", "onnxruntime", "tfserving"):
         check_short_study(autotune, kind)
     run(autotune, "report", "--html", "page.html")
+    assert "Example:" in run(autotune, "study", "--help")
     check_the_shipped_files(autotune)
 
 
@@ -111,3 +112,4 @@ def test_every_dependency_has_a_wheel_for_arm(version):
     resolved = run(*UV, "pip", "compile", *project, *target, "--only-binary", ":all:")
     assert "tensorflow==" in resolved
     assert "ctranslate2==" in resolved
+    assert "autotune==" not in resolved  # `all` names this project, and not one on the index

@@ -11,11 +11,12 @@ from autotune.files.study_file import NO_PROTOCOL
 from autotune.knobs import CHUNK_SIZE, IN_FLIGHT, spell
 from autotune.report.effects import effect_json, importance_text, legend_of
 from autotune.report.verdict import changes_of, command_on, headline, verdict_facts
-from autotune.report.wording import UNSET, counted, goal_text, metric_rows, shown, signed
+from autotune.report.wording import UNSET, goal_text, metric_rows, shown, signed
 from autotune.servers.catalog import server_class
 from autotune.study.effects import RISK, Effect, KnobEffects
 from autotune.study.metrics import combined
 from autotune.study.stored import StoredStudy
+from autotune.units import counted
 
 _TONES = {"gain": "good", "meets_limits": "good", "infeasible": "bad", "worse": "bad"}
 _MEANINGS = {

@@ -12,12 +12,12 @@ from autotune.report.mixes import mixes_table
 from autotune.report.page import decision, evidence
 from autotune.report.plan import budget_text
 from autotune.report.terminal import printable
-from autotune.report.wording import counted, pages_text
+from autotune.report.wording import pages_text
 from autotune.secrets import masked
 from autotune.study.effects import KnobEffects
 from autotune.study.stored import Ending, StoredStudy
 from autotune.study.versions import stored_versions
-from autotune.units import format_duration
+from autotune.units import counted, format_duration
 
 
 def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
