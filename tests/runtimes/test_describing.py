@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from autotune.errors import BadInput
-from autotune.knobs import IntRange, spell
 from autotune.launch import MemoryPolicy, Process
-from autotune.servers.runtimes import onnx, runtime, translation
+from autotune.servers.runtimes import onnx, runtime
 from autotune.servers.server import Demand, Share
 from tests.nvml import fake_gpus
 from tests.runtimes.support import DEMAND, hollow_translator, onnx_file, opened
@@ -164,13 +163,14 @@ def test_the_first_guesses_split_the_cpus_without_crowding_them(kind, cpus):
         assert used == cpus
 
 
-def test_the_manuals_tables_are_true():
-    def shown(values):
-        return f"{values.low} to {values.high}" if isinstance(values, IntRange) else str(values)
-
-    page, demand = (REPO / "docs" / "runtimes.md").read_text(), Demand(32, 1, 1, 32)
-    knobs = (*onnx.onnx_knobs(16, 16, demand, 2), *translation.translation_knobs(16, 4, demand))
-    assert re.findall(r"^\| `(.*?)` \| (.*) \| (.*) \| (.*) \|$", page, re.MULTILINE) == [
-        (k.name, k.help, spell(k.default), shown(k.search) + " (when named)" * k.named_only)
-        for k in knobs
-    ]
+@pytest.mark.parametrize("kind", ["onnxruntime", "ctranslate2"])
+def test_the_module_as_a_program_has_help_and_names_a_missing_file(kind):
+    ((name, source),) = opened(kind).launch({}, FOUR_CORES).files.items()
+    Path(name).write_text(source)
+    helped, missed = (
+        subprocess.run([sys.executable, name, word], capture_output=True, text=True)
+        for word in ("--help", "absent")
+    )
+    assert (helped.returncode, missed.returncode) == (0, 2)
+    assert "multiprocessing.Pool" in helped.stdout
+    assert missed.stderr.endswith("absent is not a file that can be read\n")

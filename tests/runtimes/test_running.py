@@ -15,8 +15,9 @@ from autotune.files.study_file import LoadSpec
 from autotune.host.owner import owning
 from autotune.host.topology import read_topology
 from autotune.launch import MemoryPolicy, Process
+from autotune.load.probe import probe
 from autotune.load.run import run_load
-from autotune.load.traffic import prepare, probe
+from autotune.load.traffic import prepare
 from autotune.servers.assemble import assemble
 from autotune.servers.server import Share
 from tests.host.trees import host_at
@@ -118,7 +119,15 @@ def test_the_module_sets_its_memory_policy(host_root):
     ],
 )
 def test_the_module_never_runs_elsewhere_in_silence(settings, place, words):
-    assert words in python(f"out/{write_module(settings, **place)}.py", expect=1).stderr
+    said = python(f"out/{write_module(settings, **place)}.py", expect=1).stderr
+    assert words in said and "Traceback" not in said
+
+
+@pytest.mark.parametrize("kind", ["onnxruntime", "ctranslate2"])
+def test_the_module_shows_no_traceback_for_a_file_of_another_kind(kind):
+    Path("noise").write_bytes(b"\xff\xfe noise")
+    said = python(f"out/{export(kind)}.py", "noise", expect=1).stderr
+    assert "Error: " in said and "Traceback" not in said
 
 
 def test_text_reaches_the_runtime_as_text_and_its_prints_stay_off_the_pipe(host_root, tmp_path):

@@ -1,5 +1,6 @@
 """The pinned, fork-safe start-up. It is copied into every tuned module."""
 
+import argparse
 import contextlib
 import ctypes
 import hashlib
@@ -9,7 +10,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 # For each worker process: its CPUs, and its memory policy with that policy's nodes.
@@ -83,9 +84,30 @@ def bind(cpus: list[int] | None, memory: tuple[str, list[int]] | None) -> None:
             raise RuntimeError(f"no memory policy can be set: {os.strerror(ctypes.get_errno())}.")
 
 
-def in_every_worker(work: Callable[[int], None]) -> None:
+def named_file(about: str | None, name: str) -> str | None:
+    """The one argument that the module takes, when it is run as a program."""
+    parser = argparse.ArgumentParser(
+        description=about, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("file", nargs="?", metavar=name)
+    path: str | None = parser.parse_args().file
+    if path is not None and (os.path.isdir(path) or not os.access(path, os.R_OK)):
+        parser.error(f"{path} is not a file that can be read")
+    return path
+
+
+@contextlib.contextmanager
+def no_traceback() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a runtime's errors share no other class
+        sys.exit(f"Error: {error}")
+
+
+def in_every_worker(work: Callable[..., None], *arguments: object) -> None:
+    """`work` is given its slot, then `arguments`."""
     spawn = multiprocessing.get_context("spawn")
-    processes = [spawn.Process(target=work, args=(slot,)) for slot in range(len(WORKERS))]
+    processes = [spawn.Process(target=work, args=(n, *arguments)) for n in range(len(WORKERS))]
     for process in processes:
         process.start()
     for process in processes:

@@ -17,7 +17,13 @@ import re
 import sys
 from typing import Any
 
-from autotune.engines.runtimes.startup import WORKERS, Worker, in_every_worker
+from autotune.engines.runtimes.startup import (
+    WORKERS,
+    Worker,
+    in_every_worker,
+    named_file,
+    no_traceback,
+)
 
 MODEL = "model"
 OPTIONS: dict[str, Any] = {}
@@ -58,12 +64,14 @@ def translate_file(path: str) -> None:
 
 def try_out(slot: int) -> None:
     start(slot)
-    [tokens] = translate([["Hello", "world", "!"]])
+    with no_traceback():
+        [tokens] = translate([["Hello", "world", "!"]])
     os.write(1, f"Worker {slot} on CPUs {sorted(os.sched_getaffinity(0))}: {tokens}\n".encode())
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        translate_file(sys.argv[1])
+    if source := named_file(__doc__, "SOURCE.txt"):
+        with no_traceback():
+            translate_file(source)
     else:
         in_every_worker(try_out)

@@ -10,10 +10,9 @@ With Celery, give --concurrency the same count, and call start() from worker_pro
 """
 
 import os
-import sys
 from typing import Any
 
-from autotune.engines.runtimes.startup import Worker, in_every_worker
+from autotune.engines.runtimes.startup import Worker, in_every_worker, named_file, no_traceback
 
 MODEL = "model.onnx"
 BATCH_SIZE = 1  # the rows of each call, as measured
@@ -55,8 +54,7 @@ def load() -> Any:
 worker = Worker("onnxruntime", load)
 
 
-def try_out(slot: int) -> None:
-    start(slot)
+def call_once(path: str | None) -> Any:
     import numpy
 
     def zeros(spec: Any) -> Any:
@@ -66,10 +64,16 @@ def try_out(slot: int) -> None:
         return numpy.zeros(shape, {"float": "float32", "string": "str"}.get(name, name))
 
     specs = worker.model().get_inputs()
-    inputs = dict(numpy.load(sys.argv[1])) if sys.argv[1:] else {s.name: zeros(s) for s in specs}
-    shapes = [numpy.shape(output) for output in infer(inputs)]
+    inputs = dict(numpy.load(path)) if path else {s.name: zeros(s) for s in specs}
+    return [numpy.shape(output) for output in infer(inputs)]
+
+
+def try_out(slot: int, path: str | None) -> None:
+    start(slot)
+    with no_traceback():
+        shapes = call_once(path)
     os.write(1, f"Worker {slot} on CPUs {sorted(os.sched_getaffinity(0))}: {shapes}\n".encode())
 
 
 if __name__ == "__main__":
-    in_every_worker(try_out)
+    in_every_worker(try_out, named_file(__doc__, "INPUTS.npz"))
