@@ -208,6 +208,12 @@ def whole_flag(name: str, text: str) -> int:
     return int(text)
 
 
+def refuse_relative(name: str, path: str) -> None:
+    """For one of the user's own flags. The server starts in /, and not beside their file."""
+    if path and not os.path.isabs(path) and "://" not in path:
+        raise BadInput(f"server.args: --{name} is {path!r}.", "Give the path in full.")
+
+
 def refused_above(rows: int) -> str:
     """The caveat of a batch limit."""
     return (

@@ -51,7 +51,6 @@ WRONG = [
     (_first("instance_group { gpus:\n kind: KIND_CPU }"), 1, "`gpus:` has no value"),
     (_first("instance_group { count: ${n} }"), 1, "`count: ${n}` is a template"),
     (_first("instance_group { count: {{ n }} }"), 1, "is a template"),
-    (_first('instance_group { count: "2" }'), 1, "Write `count: 2`"),
     (_first("instance_group { count: 1.5 }"), 1, "not a whole number"),
     (_first("instance_group { count: [ 1 ] }"), 1, "not a list"),
     (_first("instance_group { passive: yes }"), 1, "neither true nor false"),
@@ -105,7 +104,7 @@ WRONG = [
     (_first('output { name: "Z" data_type: TYPE_FP32 dims: 1 label_filename: "l" }'), 1, "not th"),
     (_first('input { name: "Z" data_type: TYPE_FP32 dims: 4 reshape { shape: 3 } }'), 1, "3 in re"),
     (f'platform: "python"\n{IO}', 1, 'Write `backend: "python"`'),
-    (f'backend: "Python"\n{IO}', 1, 'Write `backend: "python"`'),
+    (f'backend: "pythonn"\n{IO}', 1, 'Write `backend: "python"`'),
     (f'backend: "onnxruntime" platform: "tensorrt_plan"\n{IO}', 1, "does not go with"),
     (f'platform: "ensemble"\n{IO}', 1, "has no step"),
     (ensemble().replace(' platform: "ensemble"', ""), 5, "needs the platform ensemble"),
@@ -125,10 +124,24 @@ WRONG = [
     (ensemble(gives="Z"), 4, "No step gives the output Y"),
 ]
 
+# Triton refuses these, but their meaning is plain. With each is the mend for its first line.
+MENDABLE = [
+    ("\ufeff" + BATCHING, "BOM"),
+    (_first('instance_group { count: "2" }'), "Write `2`"),
+    (_first("instance_group { count: +2 }"), "Write `2`"),
+    (_first("dynamic_batching { max_queue_delay_microseconds: 1_000 }"), "Write `1000`"),
+    (_first("instance_group { kind: kind_cpu }"), "Write `KIND_CPU`"),
+    (_first('instance_group { kind: "KIND_CPU" }'), "Write `KIND_CPU`"),
+    (_first("instance_group { passive: FALSE }"), "Write `false`"),
+    (_first('instance_group { passive: "False" }'), "Write `false`"),
+    (f'backend: "Python"\n{IO}', 'Write `"python"`'),
+]
+
 SOUND = [
     _first('name: "m", dynamic_batching: { preferred_batch_size: [ 0x8 ]; },'),
     _first("# \u201cquoted\u201d ${here} { kind: KIND_GPU\r").replace("]\n", "]\r\n"),
     _first("parameters [ { key: 'a' 'b' value < string_value: \"\u201c # <<< }\" > } ]"),
+    _first("instance_group { passive: False count: 01 }"),
     _first("batch_input: [] instance_group [ { kind: 2 gpus: [] }, { } ]"),
     _first('input { name: "Z" data_type: TYPE_FP32 dims: -1 dims: 2 }'),
     ensemble(),

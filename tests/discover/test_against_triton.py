@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from autotune.servers.triton.config import parse_config
 from tests import triton_wheel
-from tests.discover.models import MEMBERS, SOUND, WRONG, write_model
+from tests.discover.models import MEMBERS, MENDABLE, SOUND, WRONG, write_model
 from tests.load.servers import free_ports
 
 pytestmark = pytest.mark.engines
@@ -79,5 +80,6 @@ def loads(tmp_path):
 
 def test_triton_agrees(loads):
     assert [config for config, _, _ in WRONG if loads(config)] == []
-    assert not loads("\ufeff" + SOUND[0])
+    assert [config for config, _ in MENDABLE if loads(config)] == []
+    assert [config for config, _ in MENDABLE if not loads(parse_config(config).mended)] == []
     assert [config for config in SOUND if not loads(config)] == []

@@ -90,7 +90,7 @@ def test_members_of_members_are_found_once(tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "version"),
-    [("", "", None), ("triton {", "trt_is: {", None), ("-1", "2", 2), ("../my", "my", None)],
+    [("", "", None), ("triton {", "trt_is: {", None), ("-1", "2", 2)],
 )
 def test_a_deepstream_file_leads_to_its_model(model, tmp_path, old, new, version):
     found = open_model(pipeline(tmp_path, PIPELINE.replace(old, new)))
@@ -102,6 +102,8 @@ def test_a_deepstream_file_leads_to_its_model(model, tmp_path, old, new, version
     [
         (PIPELINE.replace("model_repo { root", "grpc { url").replace("../my models", "h:1"), "h:1"),
         (PIPELINE.replace("../my models", "gone"), "line 10: the model détecteur should be in"),
+        (PIPELINE.replace("../my", "my"), "app/my models"),
+        (PIPELINE.replace("../my models", "C:\\x"), "line 10: .* backslash"),
         (PIPELINE.replace("model_name", "name"), "has no infer_config.backend.triton.model_name"),
         (PIPELINE.replace('"détecteur"', "\u201cd\u201d"), "line 8"),
         ("# detector\n[property]\ngpu-id=0\n", "nvinfer element, which does not use Triton"),

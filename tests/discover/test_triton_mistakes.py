@@ -11,7 +11,7 @@ from autotune.host.gpus import Gpu
 from autotune.servers.triton.config import parse_config, read_config
 from autotune.servers.triton.folder import find_model, open_model
 from autotune.servers.triton.mistakes import check_model
-from tests.discover.models import BATCHING, MEMBERS, SOUND, WRONG, ensemble, write_model
+from tests.discover.models import BATCHING, MEMBERS, MENDABLE, SOUND, WRONG, ensemble, write_model
 
 GIB = 2**30
 TWO_GPUS = [Gpu(n, f"GPU-{n}", memory_total_bytes=GIB) for n in range(2)]
@@ -36,6 +36,13 @@ def test_one_mistake_is_named_once_with_its_line_and_mend(check, config, line, w
     assert mistake.remedy
 
 
+@pytest.mark.parametrize(("config", "mend"), MENDABLE, ids=range(len(MENDABLE)))
+def test_what_a_study_can_mend_is_a_warning_with_its_line(check, config, mend):
+    mistakes, (warning,) = check(config)
+    assert (mistakes, warning.line, mend in warning.remedy) == ([], 1, True)
+    assert check(parse_config(config).mended) == ([], [])
+
+
 @pytest.mark.parametrize("config", SOUND, ids=range(len(SOUND)))
 def test_a_sound_config_is_read_as_protobuf_reads_it(check, config):
     assert check(config) == ([], [])
@@ -49,9 +56,10 @@ def test_damage_is_never_missed_and_never_crashes(config, at, length, junk):
     try:
         expected = text_format.Parse(text, ModelConfig())
     except text_format.ParseError:
-        assert file.mistakes
+        assert file.mistakes or file.mends
     else:
-        assert (file.mistakes, file.config) == ([], expected)
+        certain = [each for each in file.mistakes if "octal" not in each.cause]
+        assert certain == [] and (file.mistakes or file.config == expected)
 
 
 def test_a_study_is_told_of_every_slip_in_one_error(tmp_path):
@@ -62,7 +70,6 @@ def test_a_study_is_told_of_every_slip_in_one_error(tmp_path):
         read_config(write_model(tmp_path / "j", '{"name": "j"}') / "config.pbtxt")
     with pytest.raises(BadInput, match="not a Triton config"):
         parse_config("Some notes on the model, and how it was trained. " * 5)
-    assert parse_config("input { " * 5000).mistakes
 
 
 def test_a_plan_on_a_cpu_is_shown_a_config_that_can_mix(check):
@@ -132,7 +139,6 @@ def parameter(key, value):
     [
         (BATCHING + "instance_group { count: 0 }", "does not turn the group off"),
         (BATCHING + 'instance_group { host_policy: "near" }', "--host-policy=near"),
-        ("\ufeff" + BATCHING, "byte order mark"),
         (BATCHING.replace("\n", "\r") + "# one each\rinstance_group { }", "carriage return"),
         (batcher(0, "FP32", [1]), "merges nothing"),
         (parameter("intra_op_threads_count", 2), "Did you mean intra_op_thread_count?"),

@@ -12,7 +12,7 @@ from autotune.launch import Symbol, fill
 from autotune.load.tf_protos import model_server_config_pb2
 from autotune.servers.catalog import open_server
 from autotune.servers.server import Demand, Share
-from autotune.servers.tfserving.files import batching_class
+from autotune.servers.tfserving.batching import batching_class
 from tests.discover.models import BATCHING, write_model
 from tests.servers.support import hollow_model
 
@@ -97,7 +97,7 @@ def test_one_model_is_chosen_and_the_others_are_kept():
     trial, shipped = served(again, TRIAL), served(again, SHIPPED)
     assert again.spec == server.spec
     assert (list(trial), list(shipped)) == (["ranker", "other"], ["ranker", "other", "far"])
-    assert "far" in server.problems()[0].cause
+    assert "far" in server.problems()[-1].cause
     for each in (trial, shipped):
         assert each["ranker"].model_version_policy.specific.versions == [1, 2]
         assert dict(each["ranker"].version_labels) == {"stable": 1}
@@ -116,10 +116,10 @@ def test_one_model_is_chosen_and_the_others_are_kept():
         ("model", MODELS, "rankr", "Did you mean ranker?"),
         ("model", MODELS, "far", "line 9: the model far is on gs://"),
         ("model", MODELS.replace('"far"', '"other"'), "ranker", "line 9: the model other is"),
-        ("model", MODELS.replace("HERE/", ""), "other", "line 8: the base_path of other"),
+        ("model", MODELS.replace('base_path: "HERE/other",', ""), "other", "line 8: the model"),
         ("model", MODELS.replace("model_platform", "platform"), "ranker", "line 3: "),
         ("model", MODELS.replace("'ranker'", "\u201cranker\u201d"), "ranker", "line 3: "),
-        ("batching_file", "\nmax_batch_size: 32", None, "line 2: Expected"),
+        ("batching_file", "\nmax_batch_size: 32", None, "Write `max_batch_size { value: 32 }`"),
         ("batching_file", SIZES + "max_batch_size { value: 8 }", None, "line 8: "),
         ("batching_file", SIZES + "num_batch_threads { value: 0 }", None, "line 8: num_batch"),
     ],
@@ -136,6 +136,8 @@ def test_a_mistake_is_named_with_its_line(key, text, name, expected):
         ({"args": ["--num_load_threads", "2"]}, "would pass over"),
         ({"args": ["--enable_batching"]}, "the study sets --enable_batching"),
         ({"args": ["--rest_api_port=x"]}, "whole number"),
+        ({"args": ["--ssl_config_file=ssl.cfg"]}, "path in full"),
+        ({"kind": "triton", "args": ["--log-file", "x.log"]}, "path in full"),
         ({"model": "hdfs://nn/m"}, "local copy"),
         ({"kind": "triton", "args": ["--model-repo", "/m"]}, "sets --model-repository"),
         ({"kind": "triton", "batching_file": "b"}, "does not apply"),

@@ -20,8 +20,9 @@ from autotune.files.study_file import LoadSpec, ServerSpec
 from autotune.host.owner import owning
 from autotune.host.topology import read_topology
 from autotune.load.protocols.control import get_json
+from autotune.load.protocols.protocol import NotReady
 from autotune.load.run import run_load
-from autotune.load.traffic import NotReady, fetch_signature, prepare
+from autotune.load.traffic import fetch_signature, prepare
 from autotune.servers.assemble import assemble
 from autotune.servers.server import Demand
 from autotune.servers.triton.log import explain
@@ -91,7 +92,7 @@ def real_server(folder, monkeypatch):
 
 def test_a_study_leaves_the_repository_alone_and_its_export_serves(tmp_path, monkeypatch):
     repository = tmp_path / "modèles à moi"
-    config = f"# ours\n{ONNX}max_batch_size: 64\n{ONE}"
+    config = f'\ufeff# ours\n{ONNX.replace("FP32", "fp32")}max_batch_size: "64"\n{ONE}'
     folder = model(repository / "m", config)
     before = everything_in(repository)
     load = ("--shape", "x:3", *QUICK)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from autotune.errors import BadInput, Problem
 from autotune.knobs import BATCH_LIMIT
 from autotune.launch import Symbol, Template
-from autotune.servers.server import NO_TLS, Share, whole_flag
-from autotune.servers.tfserving.files import TUNED
+from autotune.servers.server import NO_TLS, Share, refuse_relative, whole_flag
+from autotune.servers.tfserving.batching import TUNED
 from autotune.servers.tfserving.knobs import INTER_OP, INTRA_OP
 
 EMBEDDED_MODULE = "autotune.engines.tfserving"
@@ -75,6 +75,9 @@ class Args:
             )
         for name in sorted(TAKEN.keys() & self.flags.keys()):
             raise BadInput(f"server.args: the study sets --{name}.", f"Give it in {TAKEN[name]}.")
+        for name, value in self.flags.items():
+            if name.endswith("_file") and not in_image:
+                refuse_relative(name, value)
         self._in_image = in_image
         self.port, self.rest_port, self._threads = (
             whole_flag(name, self.flags.get(name, "0")) for name in ("port", REST_PORT, THREADS)

@@ -1,8 +1,8 @@
 """TF Serving's models.config: the model that is tuned, and the others that are kept beside it."""
 
 import os
-import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from textwrap import indent
@@ -14,34 +14,58 @@ from google.protobuf.text_encoding import CEscape
 from autotune.errors import BadInput, Problem, nearest_name
 from autotune.files.study_file import ServerSpec
 from autotune.load.tf_protos import model_server_config_pb2
+from autotune.servers.pbtxt.file import LARGEST, ProtoFile, Remark, as_error, read_as_saved, refuse
+from autotune.servers.pbtxt.reading import Dialect, read_message
+from autotune.servers.pbtxt.schema import one_line
 from autotune.servers.server import on_host
-from autotune.servers.tfserving.files import TextFile, is_models_file, one_line
 
 _EXAMPLE = 'model_config_list { config { name: "ranker" base_path: "/models/ranker" } }'
+_DIALECT = Dialect(
+    "TF Serving",
+    "models.config",
+    wanted=f"Write it like {_EXAMPLE}",
+    unknown="Remove it.",
+    choices={"model_platform": ("tensorflow",)},
+)
+
+
+def is_models_file(path: str) -> bool:
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return b"model_config_list" in file.read(LARGEST)
+    return False
+
+
+def parse_models(text: str, path: Path) -> ProtoFile:
+    file = read_message(text, path, model_server_config_pb2.ModelServerConfig(), _DIALECT)
+    refuse(file.mistakes, str(path))
+    return file
 
 
 class Models:
     """With no file, it is the one model alone."""
 
-    def __init__(self, file: TextFile | None, name: str | None) -> None:
-        self._file, self._config = file, model_server_config_pb2.ModelServerConfig()
+    def __init__(self, file: ProtoFile | None, name: str | None) -> None:
+        self._file = file
+        self._config = file.config if file else model_server_config_pb2.ModelServerConfig()
         entries = self._config.model_config_list.config
         if file is None:
             self._own = entries.add(model_platform="tensorflow")
             return
-        entries = file.parse(self._config, _EXAMPLE).model_config_list.config
         names = [entry.name for entry in entries]
         if not names:
-            raise BadInput(f"{file.place} lists no model.", f"Write it like {_EXAMPLE}")
-        if twice := next((each for each in names if names.count(each) > 1), None):
-            raise file.error(_quoted(twice), f"the model {twice} is listed twice", "Keep one.")
+            raise BadInput(f"{file.path} lists no model.", _DIALECT.wanted)
+        for at, each in enumerate(names):
+            if each in names[:at]:
+                cause = f"the model {each} is listed twice."
+                raise as_error(self._remark(at, "name", cause, "Keep one."))
         if name is None and len(names) > 1:
             raise BadInput(
-                f"{file.place} lists {len(names)} models: {', '.join(names)}.",
+                f"{file.path} lists {len(names)} models: {', '.join(names)}.",
                 "Choose the one to tune with -m NAME. The others stay loaded beside it.",
             )
         if name is not None and name not in names:
-            raise BadInput(f"{file.place} lists no model {name}.", nearest_name(name, names))
+            raise BadInput(f"{file.path} lists no model {name}.", nearest_name(name, names))
         self._own = entries[names.index(name) if name is not None else 0]
 
     @property
@@ -60,17 +84,35 @@ class Models:
         for entry in self._config.model_config_list.config:
             entry.base_path = to(entry.base_path)
 
-    def local_base(self) -> str:
+    def anchor(self, folder: Path | None) -> None:
+        """Relative paths start from `folder`, which a text with no file of its own lacks."""
         assert self._file
-        base, where = self.base_path, _quoted(self.base_path or self.name)
-        if "://" in base:
-            cause = f"the model {self.name} is on {base.partition('://')[0]}://, not on this host"
+        for at, entry in enumerate(self._config.model_config_list.config):
+            base = entry.base_path
+            if not base or os.path.isabs(base) or "://" in base:
+                continue
+            cause = f"TF Serving refuses the base_path of {entry.name}, which is not a full path"
+            if folder is None:
+                raise as_error(self._remark(at, "base_path", f"{cause}.", "Start it with a /."))
+            entry.base_path = os.path.abspath(folder / base)
+            cause += ", though a study reads it from this file's folder."
+            remedy = f'Write "{entry.base_path}".'
+            self._file.warnings.append(self._remark(at, "base_path", cause, remedy))
+
+    def local_base(self) -> str:
+        base = self.base_path
+        if base and "://" not in base:
+            return base
+        cause, remedy = f"the model {self.name} has no base_path.", "Add it."
+        if base:
+            cause = f"the model {self.name} is on {base.partition('://')[0]}://, not on this host."
             remedy = "Give a local copy with --model, and name this file in server.models_file."
-            raise self._file.error(where, cause, remedy)
-        if not os.path.isabs(base):
-            cause = f"the base_path of {self.name} is not a full path, as TF Serving demands"
-            raise self._file.error(where, cause, "Start it with a slash.")
-        return base
+        at = [entry.name for entry in self._config.model_config_list.config].index(self.name)
+        raise as_error(self._remark(at, "base_path", cause, remedy))
+
+    def _remark(self, at: int, field: str, cause: str, remedy: str) -> Remark:
+        assert self._file
+        return self._file.remark(("model_config_list", "config", at, field), cause, remedy)
 
     def served(self, present: Collection[int]) -> list[int]:
         """Those of the `present` versions that its policy loads, lowest first."""
@@ -100,13 +142,14 @@ class Models:
         return one_line(config) if self._file else None
 
     def problems(self, embedded: bool) -> list[Problem]:
-        others = self.others
-        if embedded and others:
-            return [Problem(f"The embedded engine loads {self.name} alone, without the others.")]
-        if remote := [each.name for each in others if "://" in each.base_path]:
+        found: list[Problem] = [*self._file.warnings] if self._file else []
+        if embedded and self.others:
+            cause = f"The embedded engine loads {self.name} alone, without the others."
+            found.append(Problem(cause))
+        elif remote := [each.name for each in self.others if "://" in each.base_path]:
             cause = f"Trials do not load what is not on this host: {', '.join(remote)}."
-            return [Problem(cause, "Exports keep it.")]
-        return []
+            found.append(Problem(cause, "Exports keep it."))
+        return found
 
     def text(self, name: str, base: Path, private: bool) -> str:
         blocks = []
@@ -127,13 +170,21 @@ class Models:
 def open_models(spec: ServerSpec) -> tuple[Models, str | None]:
     """Also the model's folder, or its demo. `model` may be the file, or a copy of what it names."""
     path, model = spec.models_file, spec.model
-    if model and is_models_file(model):
+    # By its name too, so that one that is not UTF-8, or is misspelt, is refused for that.
+    if model and (is_models_file(model) or (model.endswith(".config") and os.path.isfile(model))):
         path, model = model, None
-    file = TextFile.of(path, spec.models_config, "models_config")
-    models = Models(file, spec.model_name)
-    if path:  # the text of a resolved spec has been through this
+    if path:
+        models = Models(parse_models(read_as_saved(Path(path)), Path(path)), spec.model_name)
+        # The text of a resolved spec has been through both.
         models.move(lambda base: on_host(base, spec.container))
-    return models, model or (models.local_base() if file else None)
+        models.anchor(Path(path).parent)
+    elif spec.models_config:
+        file = parse_models(spec.models_config, Path("server.models_config"))
+        models = Models(file, spec.model_name)
+        models.anchor(None)
+    else:
+        return Models(None, None), model
+    return models, model or models.local_base()
 
 
 def _own_block(entry: Any, name: str, base: Path) -> str:
@@ -146,7 +197,3 @@ def _own_block(entry: Any, name: str, base: Path) -> str:
         f'name: "{escaped[0]}"\nbase_path: "{escaped[1]}"\n'
         f"{text_format.MessageToString(entry)}model_version_policy {{ {policy} }}\n"
     )
-
-
-def _quoted(text: str) -> str:
-    return f"[\"']{re.escape(text)}[\"']"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from autotune.errors import BadInput, Problem
 from autotune.files.study_file import LoadSpec, ServerSpec
@@ -15,6 +16,8 @@ from autotune.load.tensors import DEFAULT_SIGNATURE, Signature
 from autotune.load.traffic import Target
 from autotune.servers import demos
 from autotune.servers.causes import Cause
+from autotune.servers.pbtxt.file import ProtoFile, read_as_saved
+from autotune.servers.pbtxt.schema import one_line
 from autotune.servers.server import (
     Batches,
     Demand,
@@ -32,13 +35,7 @@ from autotune.servers.server import (
 )
 from autotune.servers.tfserving import saved_model
 from autotune.servers.tfserving.args import EMBEDDED_MODULE, PLATFORM, Args, inert_knobs
-from autotune.servers.tfserving.files import (
-    TextFile,
-    batching_text,
-    batching_values,
-    one_line,
-    parse_batching,
-)
+from autotune.servers.tfserving.batching import batching_text, batching_values, parse_batching
 from autotune.servers.tfserving.knobs import (
     DEFAULT_BATCH_SIZE,
     FALLBACKS,
@@ -77,8 +74,9 @@ class TfServing(Server):
         self._args = Args(spec.args, in_image=bool(spec.image))
         self.inert, self.port_step = inert_knobs(self._args.flags), self._args.port_step
         self.default_port = self._args.port or self.default_port
-        file = TextFile.of(spec.batching_file, spec.batching_config, "batching_config")
-        self._batching = file and parse_batching(file)
+        file = _batching_file(spec)
+        self._batching: Any = file and file.config
+        self._warnings = file.warnings if file else []
         self._models, given = open_models(spec)
         self._demo = demo = demos.find_demo("tfserving", given, spec.model_version)
         self.is_demo = demo is not None
@@ -227,7 +225,11 @@ class TfServing(Server):
         return caveats
 
     def problems(self) -> list[Problem]:
-        problems = self._inherited() + self._models.problems(self.engine.embedded)
+        problems = [
+            *self._warnings,
+            *self._models.problems(self.engine.embedded),
+            *self._inherited(),
+        ]
         if not self._can_batch():
             cause = "The model cannot batch: not every input and output starts with a free size."
             problems.append(Problem(cause, "Export it with a first dimension of None."))
@@ -275,6 +277,14 @@ def _check(spec: ServerSpec) -> None:
             "Leave server.protocol out, or describe the server with `kind: command`.",
         )
     refuse_remote(spec)
+
+
+def _batching_file(spec: ServerSpec) -> ProtoFile | None:
+    if spec.batching_file:
+        return parse_batching(read_as_saved(Path(spec.batching_file)), Path(spec.batching_file))
+    if spec.batching_config:
+        return parse_batching(spec.batching_config, Path("server.batching_config"))
+    return None
 
 
 def _engine(spec: ServerSpec, embedded: bool, here: bool) -> tuple[tuple[str, ...], Engine]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from autotune.errors import BadInput, Problem
 from autotune.launch import Symbol, Template
-from autotune.servers.server import NO_TLS, Share, whole_flag
+from autotune.servers.server import NO_TLS, Share, refuse_relative, whole_flag
 from autotune.servers.triton.config import CONFIG
 from autotune.servers.triton.knobs import THREADS
 from autotune.servers.triton.models import ONNX, Model
@@ -81,7 +81,7 @@ def values_of(flags: Sequence[Flag], name: str) -> list[str]:
 
 
 class Args:
-    def __init__(self, words: Sequence[str]) -> None:
+    def __init__(self, words: Sequence[str], in_image: bool) -> None:
         self._flags, stray = read_flags(words)
         if stray:
             raise BadInput(
@@ -90,6 +90,9 @@ class Args:
         for name, key in TAKEN.items():
             if self.all(name):
                 raise BadInput(f"server.args: the study sets --{name}.", f"Give it in {key}.")
+        for flag in self._flags:
+            if flag.name.endswith(("-file", "-directory", "-cert", "-key")) and not in_image:
+                refuse_relative(flag.name, flag.value or "")
         self.ports = {
             name: whole_flag(f"{name}-port", self.last(f"{name}-port") or "0") or usual
             for name, usual in PORTS.items()

@@ -5,10 +5,41 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from google.protobuf import text_encoding
-
 from autotune.errors import BadInput
-from autotune.servers.triton.syntax import Item, parse
+from autotune.servers.pbtxt.file import Remark, as_error, refuse
+from autotune.servers.pbtxt.reading import Dialect, read_message
+from autotune.servers.pbtxt.schema import declared
+
+# Only the fields that concern us. DeepStream 5 has trt_is where later ones have triton.
+_PROTO = """
+name: "nvinferserver.proto" syntax: "proto3"
+message_type { name: "Grpc" field { name: "url" number: 1 type: TYPE_STRING } }
+message_type {
+  name: "Repo" field { name: "root" number: 1 type: TYPE_STRING label: LABEL_REPEATED }
+}
+message_type {
+  name: "Triton"
+  field { name: "model_name" number: 1 type: TYPE_STRING }
+  field { name: "version" number: 2 type: TYPE_INT64 }
+  field { name: "model_repo" number: 3 type_name: "Repo" }
+  field { name: "grpc" number: 4 type_name: "Grpc" }
+}
+message_type {
+  name: "Backend"
+  field { name: "triton" number: 1 type_name: "Triton" }
+  field { name: "trt_is" number: 2 type_name: "Triton" }
+}
+message_type {
+  name: "Inference"
+  field { name: "max_batch_size" number: 1 type: TYPE_UINT32 }
+  field { name: "backend" number: 2 type_name: "Backend" }
+}
+message_type { name: "Plugin" field { name: "infer_config" number: 1 type_name: "Inference" } }
+"""
+_DIRECT = "Give --model the model's own folder."
+_DIALECT = Dialect("DeepStream", "DeepStream file", _DIRECT, unknown=None)
+_NVINFER = re.compile(r"^\ufeff?(?:[ \t]*\[property\]|property:[ \t\r]*$)", re.MULTILINE)
+_NVINFERSERVER = re.compile(r"^[^#\n]*\binfer_config(?:[\s:]|#.*\n)*[{<]", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -16,74 +47,40 @@ class Pipeline:
     model: Path
     version: int | None  # None for the latest
     rows: int | None  # the most frames that it sends at once
-
-
-def _under(blocks: list[Item], *names: str) -> list[Item]:
-    for name in names:
-        fields = [each for block in blocks for each in block.fields if each.name == name]
-        blocks = [item for each in fields for item in each.items]
-    return blocks
-
-
-def is_nvinfer(text: str) -> bool:
-    return bool(re.search(r"^\s*\[property\]|^property:\s*$", text, re.MULTILINE))
+    warnings: list[Remark]
 
 
 def is_pipeline(text: str) -> bool:
-    return is_nvinfer(text) or bool(re.search(r"^[^#\n]*\binfer_config\s*:?\s*[{<]", text, re.M))
+    return bool(_NVINFER.search(text) or _NVINFERSERVER.search(text))
 
 
 def read_pipeline(path: Path, text: str) -> Pipeline:
-    """Its many other fields do not concern us, so it is read with no schema."""
-    if is_nvinfer(text):
+    if _NVINFER.search(text):
         raise BadInput(
             f"{path} configures DeepStream's nvinfer element, which does not use Triton.",
             "Give an nvinferserver file or a Triton model's folder, or tune the ONNX file "
             "with --server onnxruntime.",
         )
-    root, slips = parse(text)
-
-    def wrong(offset: int, cause: str, remedy: str) -> BadInput:
-        line = text.count("\n", 0, offset) + 1
-        return BadInput(f"{path}, line {line}: {cause}", remedy)
-
-    def string(items: list[Item]) -> str | None:
-        if not items:
-            return None
-        source = text[items[0].start : items[0].end]
-        if items[0].kind != "text":
-            raise wrong(items[0].start, f"{source} is not a string.", 'Put it in straight "".')
-        return os.fsdecode(text_encoding.CUnescape(source[1:-1]))
-
-    def number(item: Item) -> int:
-        source = text[item.start : item.end]
-        if not re.fullmatch(r"-?[0-9]{1,18}", source):
-            raise wrong(item.start, f"{source} is not a whole number.", "Write one.")
-        return int(source)
-
-    if slips:
-        raise wrong(*min(slips))
-    infer = _under([root], "infer_config")
-    triton = _under(infer, "backend", "triton") or _under(infer, "backend", "trt_is")
-    name, folder = string(_under(triton, "model_name")), _under(triton, "model_repo", "root")
-    direct = "Give --model the model's own folder."
+    file = read_message(text, path, declared(_PROTO, "Plugin")(), _DIALECT)
+    refuse(file.mistakes, str(path))
+    infer = file.config.infer_config
+    block = "triton" if infer.backend.HasField("triton") else "trt_is"
+    triton = getattr(infer.backend, block)
+    name, roots = triton.model_name, triton.model_repo.root
     if not name:
-        raise BadInput(f"{path} has no infer_config.backend.triton.model_name.", direct)
-    if not folder and (url := string(_under(triton, "grpc", "url"))):
+        raise BadInput(f"{path} has no infer_config.backend.triton.model_name.", _DIRECT)
+    if not roots and triton.grpc.url:
         raise BadInput(
-            f"{path} sends to the model {name} on a separate Triton at {url}, and does not say "
-            "where that server's repository is.",
+            f"{path} sends to the model {name} on a separate Triton at {triton.grpc.url}, and "
+            "does not say where that server's repository is.",
             f"On that server's host, give --model the folder REPOSITORY/{name}.",
         )
-    if not folder:
-        raise BadInput(f"{path} has no model_repo.root for the model {name}.", direct)
-    # A relative root starts from the file, or failing that from where the pipeline is started.
-    roots = [base / (string([each]) or "") for base in (path.parent, Path.cwd()) for each in folder]
-    places = [Path(os.path.realpath(each)) / name for each in roots]
-    model = next((place for place in places if place.is_dir()), None)
-    if not model:
+    if not roots:
+        raise BadInput(f"{path} has no model_repo.root for the model {name}.", _DIRECT)
+    places = [Path(os.path.realpath(path.parent / root), name) for root in roots]
+    if not (model := next(filter(os.path.isdir, places), None)):
+        key = ("infer_config", "backend", block, "model_repo", "root", 0)
         cause = f"the model {name} should be in {places[0]}, which is not there."
-        raise wrong(folder[0].start, cause, "Mend root or model_name.")
-    version = max(map(number, _under(triton, "version")), default=-1)
-    rows = max(map(number, _under(infer, "max_batch_size")), default=0)
-    return Pipeline(model, version if version > 0 else None, rows if rows > 0 else None)
+        raise as_error(file.remark(key, cause, "Mend root or model_name."))
+    version = triton.version if triton.version > 0 else None
+    return Pipeline(model, version, infer.max_batch_size or None, file.warnings)

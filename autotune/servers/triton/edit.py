@@ -5,21 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from io import StringIO
-from typing import Any, NamedTuple
+from typing import Any
 
 from google.protobuf import text_format
 
-from autotune.servers.triton.config import is_map, is_repeated, parse_config
-from autotune.servers.triton.syntax import Field, Item, parse
+from autotune.servers.pbtxt.schema import is_map, is_repeated
+from autotune.servers.pbtxt.syntax import Field, Item, Splice, parse
+from autotune.servers.triton.config import parse_config
 
 WIDEST = 90
 HEAD = ("name", "platform", "backend")
-
-
-class Splice(NamedTuple):
-    start: int
-    end: int
-    text: str = ""
 
 
 def edited(text: str, config: Any) -> str:

@@ -6,28 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.errors import BadInput
-from autotune.files.text import read_text
-from autotune.servers.triton.config import CONFIG, LARGEST, ModelFile, parse_config, refuse
-from autotune.servers.triton.deepstream import is_pipeline, read_pipeline
+from autotune.servers.pbtxt.file import ProtoFile, read_as_saved, refuse
+from autotune.servers.triton.config import ARTIFACTS, CONFIG, PLATFORMS, parse_config, read_config
+from autotune.servers.triton.deepstream import Pipeline, is_pipeline, read_pipeline
 
-PLATFORMS = {
-    "onnxruntime_onnx": "onnxruntime",
-    "tensorrt_plan": "tensorrt",
-    "tensorflow_savedmodel": "tensorflow",
-    "tensorflow_graphdef": "tensorflow",
-    "pytorch_libtorch": "pytorch",
-    "torch_aoti": "pytorch",
-    "ensemble": "ensemble",
-}
-# What each backend looks for in a version's folder.
-ARTIFACTS = {
-    "tensorflow": ("model.savedmodel", "model.graphdef"),
-    "tensorrt": ("model.plan",),
-    "onnxruntime": ("model.onnx",),
-    "openvino": ("model.xml", "model.onnx", "model.saved_model", "model.tflite", "model.pdmodel"),
-    "pytorch": ("model.pt", "model.pt2", "model.py"),
-    "python": ("model.py",),
-}
 # The backend of a model that names none, in the order in which Triton looks.
 GUESSES = {
     "model.savedmodel": "tensorflow",
@@ -44,11 +26,16 @@ GUESSES = {
 @dataclass(frozen=True)
 class ModelFolder:
     path: Path
-    file: ModelFile | None
+    file: ProtoFile | None
     versions: tuple[int, ...]  # lowest first
     bare: bool = False  # a config alone: the folder that it lies in is not its own
     version: int | None = None  # if the user's path named one
-    client_rows: int | None = None  # of the largest request, if a DeepStream file told it
+    pipeline: Pipeline | None = None  # the DeepStream file that led to it
+
+    @property
+    def client_rows(self) -> int | None:
+        """Of the largest request, if that is known."""
+        return self.pipeline.rows if self.pipeline else None
 
     @property
     def name(self) -> str:
@@ -113,6 +100,7 @@ class ModelFolder:
 
 
 def open_model(path: Path) -> ModelFolder:
+    """As `find_model`, but BadInput for a mistake in its config or a member's."""
     folder = find_model(path)
     files = [each.file for each in (folder, *folder.members()) if each.file]
     refuse([mistake for file in files for mistake in file.mistakes])
@@ -126,10 +114,12 @@ def open_folder(model: str, name: str | None) -> ModelFolder:
 
 
 def find_model(path: Path) -> ModelFolder:
-    """As `open_model`, but a config's mistakes are left in its `mistakes`."""
+    """From any path of a model. Its config's mistakes are left in `file.mistakes`."""
     path = Path(os.path.abspath(path))
-    if not path.exists():
-        raise BadInput(f"{path} does not exist.", "Give --model a Triton model's folder.")
+    if not os.access(path, os.R_OK):
+        raise BadInput(
+            f"{path} does not exist, or cannot be read.", "Give --model a Triton model's folder."
+        )
     if not path.is_dir():
         return _from_file(path)
     if _is_model(path):
@@ -161,10 +151,12 @@ def _from_file(path: Path) -> ModelFolder:
             f"{path} is a model's file, and Triton needs a folder.",
             f"Copy it to NAME/1/model{path.suffix}, and give --model the folder NAME.",
         )
-    text = read_text(path, LARGEST)
+    text = read_as_saved(path)
+    if not text.strip():
+        raise BadInput(f"{path} is empty.", "Check that it is the right file.")
     if is_pipeline(text):
         pipeline = read_pipeline(path, text)
-        return replace(_read(pipeline.model), version=pipeline.version, client_rows=pipeline.rows)
+        return replace(_read(pipeline.model), version=pipeline.version, pipeline=pipeline)
     return ModelFolder(path.parent, parse_config(text, path), (), bare=True)
 
 
@@ -183,5 +175,5 @@ def _is_model(path: Path) -> bool:
 
 def _read(path: Path) -> ModelFolder:
     config = path / CONFIG
-    file = parse_config(read_text(config, LARGEST), config) if os.path.lexists(config) else None
+    file = read_config(config) if os.path.lexists(config) else None
     return ModelFolder(path, file, _versions(path))

@@ -13,7 +13,7 @@ def check_model(
 ) -> tuple[list[Problem], list[Problem]]:
     """Mistakes and warnings, an ensemble's members' too. `gpus` is None for a host unknown."""
     mistakes: list[Problem] = []
-    warnings: list[Problem] = []
+    warnings: list[Problem] = [*folder.pipeline.warnings] if folder.pipeline else []
     for model in (folder, *folder.members()):
         missing = list(layout.missing_files(model))
         wrong, doubtful = ([], missing) if layout.is_config_only(model) else (missing, [])
@@ -27,7 +27,7 @@ def check_model(
                 *ensemble.mistakes(model, file),
             ]
             doubtful += [
-                *layout.warnings(file),
+                *file.warnings,
                 *tensors.warnings(model, file),
                 *batching.warnings(model, file, gpus or (), memory_bytes),
                 *instances.warnings(model, file),

@@ -15,7 +15,7 @@ from autotune.errors import BadInput
 from autotune.load.protocols.kserve import Sequences
 from autotune.load.tensors import Signature, TensorSpec
 from autotune.servers.onnx_model import read_signature
-from autotune.servers.triton.config import CONFIG
+from autotune.servers.triton.config import CONFIG, type_name
 from autotune.servers.triton.folder import ModelFolder, open_model
 
 ONNX = "onnxruntime"
@@ -28,10 +28,11 @@ class Model:
     name: str
     path: Path
     backend: str
-    text: str | None  # of its config file, if it has one
+    text: str | None  # of its config file, if it has one, as Triton takes it
     config: ModelConfig
     entries: tuple[str, ...]  # what a trial sees of its folder, beside the config
     onnx: Path | None = None
+    saved: str | None = None  # that file as it stands, which a diff must start from
     tuned: bool = True
     called: bool = False  # by another model's code, and not as a step of the one that is asked
 
@@ -67,7 +68,7 @@ class Model:
             config.dynamic_batching.SetInParent()
         for side, specs in ((config.input, signature.inputs), (config.output, signature.outputs)):
             for spec in () if side else specs:
-                kind = "TYPE_" + spec.dtype.replace("BYTES", "STRING")
+                kind = type_name(spec.dtype)
                 dims = (spec.shape or ())[config.max_batch_size > 0 :] or (1,)
                 known = kind in DataType.keys()  # noqa: SIM118 (it is no dict)
                 side.add(name=spec.name, data_type=kind if known else "TYPE_INVALID", dims=dims)
@@ -118,10 +119,11 @@ def _model(folder: ModelFolder, versions: Sequence[int]) -> Model:
         folder.name,
         folder.path,
         folder.backend,
-        folder.file.text if folder.file else None,
+        folder.file.mended if folder.file else None,
         folder.file.config if folder.file else ModelConfig(),
         entries,
         onnx / "model.onnx" if onnx and onnx.is_dir() else onnx,
+        saved=folder.file.text if folder.file else None,
         tuned=folder.backend != "ensemble",
     )
 
@@ -131,7 +133,7 @@ def _called_by(model: Model, repository: Path) -> list[Path]:
     if model.backend != "python":
         return []
     code = "\n".join(
-        path.read_text(errors="replace") for path in _files(model) if path.suffix == ".py"
+        path.read_text("utf-8", "replace") for path in _files(model) if path.suffix == ".py"
     )
     if "InferenceRequest" not in code:
         return []

@@ -13,6 +13,7 @@ from autotune.load.tensors import Signature
 from autotune.load.traffic import Target
 from autotune.servers import demos
 from autotune.servers.causes import Cause
+from autotune.servers.pbtxt.file import refuse
 from autotune.servers.server import (
     Batches,
     Demand,
@@ -26,7 +27,7 @@ from autotune.servers.server import (
 from autotune.servers.triton import notes
 from autotune.servers.triton.args import PORT_STEP, Args
 from autotune.servers.triton.checks.layout import missing_files
-from autotune.servers.triton.config import CONFIG, refuse
+from autotune.servers.triton.config import CONFIG
 from autotune.servers.triton.demo import demo_model
 from autotune.servers.triton.edit import diff
 from autotune.servers.triton.folder import open_folder
@@ -63,7 +64,7 @@ class Triton(Server):
 
     def __init__(self, spec: ServerSpec, here: bool = True) -> None:
         _check(spec)
-        self._args = Args(spec.args)
+        self._args = Args(spec.args, in_image=bool(spec.image))
         self._demo = demo = demos.find_demo("triton", spec.model, spec.model_version)
         self.is_demo = demo is not None
         self._warnings: list[Problem] = []
@@ -198,7 +199,11 @@ class Triton(Server):
     def companions(self, settings: Mapping[str, Value], share: Share) -> dict[str, str]:
         configs = self._configs(settings, share)
         changes = "".join(
-            diff(model.text or "", configs[model.name].text or "", f"{model.name}/{CONFIG}")
+            diff(
+                model.saved or model.text or "",
+                configs[model.name].text or "",
+                f"{model.name}/{CONFIG}",
+            )
             for model in self._models
         )
         text = configs[self._asked.name].text if self._asked.tuned else None

@@ -88,7 +88,8 @@ class Wheel:
         make_once(self.folder, make)
 
     def _fill(self, say: Callable[[str], None], lock: int) -> None:
-        if failure := _run([sys.executable, "-m", "venv", "--without-pip", self.folder], lock):
+        venv: list[str | Path] = [sys.executable, "-m", "venv", "--without-pip", self.folder]
+        if failure := run_step(venv, lock, INSTALL_SECONDS):
             raise RunFailed(f"Cannot make an environment for Triton: {failure}", "Check the cache.")
         for number, package in enumerate(PACKAGES, 1):
             say(f"  {number} of {len(PACKAGES)}: {package}")
@@ -104,7 +105,8 @@ def pip_install(python: Path, arguments: Sequence[str | Path], lock: int | None 
     """With each installer in turn, since the user may have set up an index for only one."""
     failure: str | None = "neither uv nor pip is installed"
     for installer in _installers(python):
-        if not (failure := _run([*installer, "--quiet", "--no-deps", *arguments], lock)):
+        command = [*installer, "--quiet", "--no-deps", *arguments]
+        if not (failure := run_step(command, lock, INSTALL_SECONDS)):
             return
     raise RunFailed(
         f"Cannot install {arguments[-1]}: {failure}",
@@ -121,9 +123,5 @@ def _installers(python: Path) -> Iterator[list[str | Path]]:
     if find_spec("pip"):
         yield [sys.executable, "-m", "pip", "--python", python, "install", "--no-cache-dir"]
     # The pip that comes with Python, where ours is missing or too old to know --python.
-    if not _run([python, "-m", "ensurepip"], None):
+    if not run_step([python, "-m", "ensurepip"], None, INSTALL_SECONDS):
         yield [python, "-m", "pip", "install", "--no-cache-dir"]
-
-
-def _run(command: Sequence[str | Path], lock: int | None) -> str | None:
-    return run_step(command, lock, INSTALL_SECONDS)

@@ -5,8 +5,9 @@ from math import prod
 from typing import Any
 
 from autotune.host.gpus import Gpu
+from autotune.servers.pbtxt.file import Key, ProtoFile, Remark
+from autotune.servers.pbtxt.schema import enum_name
 from autotune.servers.triton.checks.instances import kind_of
-from autotune.servers.triton.config import Key, ModelFile, Remark, enum_name
 from autotune.servers.triton.folder import ModelFolder
 from autotune.units import format_size
 
@@ -17,7 +18,7 @@ FEWEST_TOKENS = 64  # a shorter row of ids is more likely a ranker's features
 MOST_BYTES = 64 * 2**30  # one tensor that large is worth a warning on any host
 
 
-def mistakes(file: ModelFile) -> Iterator[Remark]:
+def mistakes(file: ProtoFile) -> Iterator[Remark]:
     config = file.config
     if config.max_batch_size < 0:
         cause = f"`{file.spelt('max_batch_size')}` is negative."
@@ -41,7 +42,7 @@ def mistakes(file: ModelFile) -> Iterator[Remark]:
         yield file.remark(("response_cache",), cause, "Remove response_cache.")
 
 
-def _sizes(file: ModelFile) -> Iterator[Remark]:
+def _sizes(file: ProtoFile) -> Iterator[Remark]:
     config, most = file.config, file.config.max_batch_size
     is_written = ("max_batch_size",) in file.places
     limit = f"`{file.spelt('max_batch_size')}`" if is_written else "max_batch_size, 0 if left out"
@@ -66,7 +67,7 @@ def _sizes(file: ModelFile) -> Iterator[Remark]:
 
 
 def warnings(
-    model: ModelFolder, file: ModelFile, gpus: Sequence[Gpu], memory_bytes: int | None
+    model: ModelFolder, file: ProtoFile, gpus: Sequence[Gpu], memory_bytes: int | None
 ) -> Iterator[Remark]:
     config, rows = file.config, file.config.max_batch_size
     scheduler = config.WhichOneof("scheduling_choice")

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from autotune.errors import nearest_name
+from autotune.servers.pbtxt.file import Key, ProtoFile, Remark
+from autotune.servers.pbtxt.schema import enum_name
 from autotune.servers.triton.checks.tensors import COMPLETING
-from autotune.servers.triton.config import Key, ModelFile, Remark, enum_name
 from autotune.servers.triton.folder import ModelFolder
 
 BLOCK = "ensemble_scheduling"
 
 
-def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
+def mistakes(model: ModelFolder, file: ProtoFile) -> Iterator[Remark]:
     config = file.config
     steps = config.ensemble_scheduling.step
     if model.backend != "ensemble":
@@ -38,7 +39,7 @@ def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
             yield from _member(model, file, key, step)
 
 
-def _wiring(file: ModelFile) -> Iterator[Remark]:
+def _wiring(file: ProtoFile) -> Iterator[Remark]:
     config = file.config
     steps = config.ensemble_scheduling.step
     made = {name for step in steps for name in step.output_map.values()}
@@ -60,7 +61,7 @@ def _wiring(file: ModelFile) -> Iterator[Remark]:
             yield file.remark(("output", at), cause, "Make it a value in a step's output_map.")
 
 
-def _member(model: ModelFolder, file: ModelFile, key: Key, step: Any) -> Iterator[Remark]:
+def _member(model: ModelFolder, file: ProtoFile, key: Key, step: Any) -> Iterator[Remark]:
     member, named = model.member(step.model_name), (*key, "model_name")
     said = f"`{file.spelt(*named)}`"
     if not member:
@@ -91,7 +92,7 @@ def _member(model: ModelFolder, file: ModelFile, key: Key, step: Any) -> Iterato
 
 
 def _ends(
-    file: ModelFile, key: Key, side: str, step: Any, member: ModelFolder, theirs: Any
+    file: ProtoFile, key: Key, side: str, step: Any, member: ModelFolder, theirs: Any
 ) -> Iterator[Remark]:
     """Whether a step's tensors are the member's, and like the ensemble's own."""
     inner = {tensor.name: tensor for tensor in getattr(theirs, side)}

@@ -6,9 +6,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from autotune.host.gpus import Gpu
-from autotune.servers.triton.config import Key, ModelFile, Remark, enum_name
+from autotune.servers.pbtxt.file import Key, ProtoFile, Remark
+from autotune.servers.pbtxt.schema import enum_name
+from autotune.servers.pbtxt.syntax import TEMPLATE
 from autotune.servers.triton.folder import ModelFolder
-from autotune.servers.triton.syntax import TEMPLATE
 
 PARAMETERS = {
     "onnxruntime": (
@@ -47,7 +48,7 @@ def kind_of(group: Any) -> str:
     return enum_name(group, "kind")
 
 
-def mistakes(model: ModelFolder, file: ModelFile, gpus: Sequence[Gpu] | None) -> Iterator[Remark]:
+def mistakes(model: ModelFolder, file: ProtoFile, gpus: Sequence[Gpu] | None) -> Iterator[Remark]:
     if model.backend == "ensemble":
         return
     groups = file.config.instance_group
@@ -99,7 +100,7 @@ def _mixed(model: ModelFolder, groups: Sequence[Any]) -> str:
     )
 
 
-def _absent_devices(file: ModelFile, key: Key, group: Any, count: int) -> Iterator[Remark]:
+def _absent_devices(file: ProtoFile, key: Key, group: Any, count: int) -> Iterator[Remark]:
     numbers = ", ".join(map(str, range(count)))
     remedy = f"Use one of: {numbers}. They count the devices that the server may see."
     for at, device in enumerate(group.gpus):
@@ -108,7 +109,7 @@ def _absent_devices(file: ModelFile, key: Key, group: Any, count: int) -> Iterat
             yield file.remark((*key, "gpus", at), cause, remedy if count else "Remove gpus.")
 
 
-def warnings(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
+def warnings(model: ModelFolder, file: ProtoFile) -> Iterator[Remark]:
     for at, group in enumerate(file.config.instance_group):
         key = ("instance_group", at, "count")
         if group.count < 1 and key in file.places:

@@ -1,15 +1,13 @@
 """A model's name, backend and files."""
 
 import os
-import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from difflib import get_close_matches
 
 from autotune.errors import nearest_name
-from autotune.files.text import read_bytes
-from autotune.servers.triton.config import CONFIG, LARGEST, Key, ModelFile, Remark
-from autotune.servers.triton.folder import ARTIFACTS, GUESSES, PLATFORMS, ModelFolder
+from autotune.servers.pbtxt.file import Key, ProtoFile, Remark
+from autotune.servers.triton.config import ARTIFACTS, CONFIG, PLATFORMS
+from autotune.servers.triton.folder import GUESSES, ModelFolder
 
 ALIASES = {"onnx": "onnxruntime", "trt": "tensorrt", "torch": "pytorch", "libtorch": "pytorch"}
 
@@ -56,7 +54,7 @@ def missing_files(model: ModelFolder) -> Iterator[Remark]:
             yield Remark(f"There is no {version}/{names[0]}.", remedy, where)
 
 
-def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
+def mistakes(model: ModelFolder, file: ProtoFile) -> Iterator[Remark]:
     config = file.config
     if config.name and config.name != model.name:
         yield file.remark(
@@ -79,16 +77,7 @@ def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
             yield file.remark(key, f"`{file.spelt(*key)}` is not there.", remedy)
 
 
-def warnings(file: ModelFile) -> Iterator[Remark]:
-    if file.path.is_file() and read_bytes(file.path, LARGEST).startswith(BOM_UTF8):
-        cause = "It starts with a byte order mark. A study drops that, but Triton refuses it."
-        yield file.remark_at(0, cause, 'Save it as "UTF-8", not as "UTF-8 with BOM".')
-    if comment := re.search(r"(?:^|(?<=\r))[ \t]*#[^\r\n]*\r[^\r\n]", file.text):
-        cause = "A line ends in a lone carriage return, so its comment swallows the lines after it."
-        yield file.remark_at(comment.start(), cause, "Save it with LF or CRLF line ends.")
-
-
-def _backend(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
+def _backend(model: ModelFolder, file: ProtoFile) -> Iterator[Remark]:
     backend, platform = file.config.backend, file.config.platform
     # Anyone may write a backend, so only a name that is nearly a known one is taken for a slip.
     close = get_close_matches(backend.lower(), ARTIFACTS, n=1, cutoff=0.9)

@@ -6,20 +6,22 @@ from typing import Any
 
 from autotune.errors import BadInput, nearest_name
 from autotune.servers.onnx_model import read_signature
-from autotune.servers.triton.config import Key, ModelFile, Remark, enum_name
+from autotune.servers.pbtxt.file import Key, ProtoFile, Remark
+from autotune.servers.pbtxt.schema import enum_name
+from autotune.servers.triton.config import type_name
 from autotune.servers.triton.folder import ModelFolder
 
 # These read from the model's file what the config leaves out.
 COMPLETING = ("onnxruntime", "tensorflow", "tensorrt", "openvino")
 
 
-def _tensors(file: ModelFile) -> Iterator[tuple[Key, Any]]:
+def _tensors(file: ProtoFile) -> Iterator[tuple[Key, Any]]:
     for side in ("input", "output"):
         for at, tensor in enumerate(getattr(file.config, side)):
             yield (side, at), tensor
 
 
-def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
+def mistakes(model: ModelFolder, file: ProtoFile) -> Iterator[Remark]:
     examples = {"name": '"NAME"', "data_type": "TYPE_FP32", "dims": "[ 1 ]"}
     for key, tensor in _tensors(file):
         what = f"The {key[0]} {tensor.name}".rstrip()
@@ -41,7 +43,7 @@ def mistakes(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
             yield file.remark((*key, "format"), cause, "Remove format.")
 
 
-def warnings(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
+def warnings(model: ModelFolder, file: ProtoFile) -> Iterator[Remark]:
     """Where the config and an ONNX file disagree."""
     versions = model.served_versions if model.backend == "onnxruntime" else ()
     path = model.artifact(versions[-1]) if versions else None
@@ -59,9 +61,7 @@ def warnings(model: ModelFolder, file: ModelFile) -> Iterator[Remark]:
             cause = f"{path.name} has no {key[0]} {tensor.name}."
             yield file.remark((*key, "name"), cause, nearest_name(tensor.name, shapes))
             continue
-        kinds = (
-            f"TYPE_{s.dtype.replace('BYTES', 'STRING')}" for s in specs if s.name == tensor.name
-        )
+        kinds = (type_name(spec.dtype) for spec in specs if spec.name == tensor.name)
         kind = next((each for each in kinds if each.removeprefix("TYPE_").isupper()), None)
         if kind and tensor.data_type and enum_name(tensor, "data_type") != kind:
             cause = f"{tensor.name} has `{file.spelt(*key, 'data_type')}`, unlike in {path.name}."

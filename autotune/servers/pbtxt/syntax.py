@@ -8,15 +8,16 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-DEEPEST = 40
+DEEPEST = 40  # blocks within blocks
+BOM = "\ufeff"
 CLOSERS = {"{": "}", "<": ">"}
 CURLY = "\u201c\u201d\u201e\u2018\u2019"
 TEMPLATE = r"\$\{[^}\n]*\}|\$\w+|\{\{ *[\w.]+ *\}\}"
 
 _TOKEN = re.compile(
-    rf"""(?P<blank>[ \t\r\n\f\v]+|\#[^\n]*)
+    rf"""(?P<blank>[ \t\r\n\f\v]+|\#[^\n]*|\A{BOM})
     |(?P<odd_blank>[\s\u200b\ufeff])
-    |(?P<odd_comment>//[^\n]*|/\*[\s\S]*?\*/)
+    |(?P<odd_comment>//[^\n]*|/\*[\s\S]*?(?:\*/|\Z))
     |(?P<text>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')
     |(?P<curly>[{CURLY}"'][^{CURLY}"\n]*[{CURLY}"])
     |(?P<open_text>[{CURLY}"'][^\r\n,\]}}]*)
@@ -38,6 +39,17 @@ class Slip(NamedTuple):
     offset: int
     cause: str
     remedy: str
+
+
+class Splice(NamedTuple):
+    start: int
+    end: int
+    text: str = ""
+
+
+class TooDeep(Exception):
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
 
 
 @dataclass
@@ -115,7 +127,7 @@ class _Parser:
         """Whether the block was closed. `schemas` has one for each block that we are in."""
         while not self.take(closer):
             token, inner = self.peek(), len(schemas) > 1
-            if token.kind == "end" or len(schemas) > DEEPEST:
+            if token.kind == "end":
                 return False
             if inner and self.unclosed > 0 and self.belongs_outside(token, schemas):
                 return False
@@ -166,6 +178,8 @@ class _Parser:
 
     def item(self, owner: Field, schemas: list[Any]) -> Item | None:
         if opener := self.take("{", "<"):
+            if len(schemas) > DEEPEST + 1:
+                raise TooDeep(opener.start)
             block, closer = Item("block", opener.start, opener.end), CLOSERS[opener.kind]
             if not self.fields(block, closer, schemas):
                 self.unclosed -= 1

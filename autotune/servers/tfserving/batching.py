@@ -1,21 +1,17 @@
-"""TF Serving's text files, and the batching file among them: read, and written with new values."""
+"""TF Serving's batching file: read, and written with new values."""
 
-import os
-import re
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import deepcopy
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import text_format
 
-from autotune.errors import BadInput
-from autotune.files.text import read_text
 from autotune.knobs import BATCH_LIMIT, Settings, Value
+from autotune.servers.pbtxt.file import ProtoFile, as_error, refuse
+from autotune.servers.pbtxt.reading import Dialect, read_message
+from autotune.servers.pbtxt.schema import declared, one_line
 
-LARGEST = 2**20
 TUNED = (BATCH_LIMIT, "batch_timeout_micros", "num_batch_threads")
 DEFAULT_QUEUE = 10
 _LEAST = {BATCH_LIMIT: 1, "batch_timeout_micros": 0, "num_batch_threads": 1}
@@ -39,64 +35,29 @@ message_type {
   field { name: "max_execution_batch_size" number: 9 type_name: "Int" }
 }
 """
+_DIALECT = Dialect(
+    "TF Serving",
+    "batching file",
+    wanted="Write it like max_batch_size { value: 32 }",
+    unknown="Remove it.",
+)
 
 
-class TextFile:
-    """A protobuf text, from a file or from a key of the study file."""
-
-    def __init__(self, text: str, place: str) -> None:
-        self.text, self.place = text, place
-
-    @classmethod
-    def of(cls, path: str | None, text: str | None, key: str) -> "TextFile | None":
-        if path:
-            return cls(read_text(Path(path), LARGEST), path)
-        return cls(text, f"server.{key}") if text else None
-
-    def parse(self, message: Any, example: str) -> Any:
-        try:
-            return text_format.Parse(self.text, message)
-        except text_format.ParseError as error:
-            line = error.GetLine() or self.text.rstrip().count("\n") + 1
-            cause = re.sub(r"^[\d:]+ : ('.*': )?", "", str(error), flags=re.DOTALL).rstrip(".")
-            raise BadInput(
-                f"{self.place}, line {line}: {cause}.", f"Write it like {example}"
-            ) from None
-
-    def error(self, pattern: str, cause: str, remedy: str) -> BadInput:
-        """On the last line that matches, outside comments."""
-        lines = enumerate(self.text.split("\n"), start=1)
-        found = [n for n, line in lines if re.search(pattern, line.partition("#")[0])]
-        where = f"{self.place}, line {found[-1]}" if found else self.place
-        return BadInput(f"{where}: {cause}.", remedy)
-
-
-def is_models_file(path: str) -> bool:
-    if os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
-            return b"model_config_list" in file.read(LARGEST)
-    return False
-
-
-def one_line(message: Any) -> str:
-    return text_format.MessageToString(message, as_one_line=True)
-
-
-@cache
 def batching_class() -> Any:
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(text_format.Parse(_BATCHING_PROTO, descriptor_pb2.FileDescriptorProto()))
-    descriptor = pool.FindMessageTypeByName("tensorflow.serving.BatchingParameters")
-    return message_factory.GetMessageClass(descriptor)
+    return declared(_BATCHING_PROTO, "tensorflow.serving.BatchingParameters")
 
 
-def parse_batching(file: TextFile) -> Any:
-    own = file.parse(batching_class()(), "max_batch_size { value: 32 }")
-    for name, value in batching_values(own).items():
+def parse_batching(text: str, path: Path) -> ProtoFile:
+    file = read_message(text, path, batching_class()(), _DIALECT)
+    refuse(file.mistakes, str(path))
+    if not text:
+        cause = "TF Serving refuses an empty file, though a study takes its defaults."
+        file.warnings.append(file.remark((), cause, "Give it one blank line."))
+    for name, value in batching_values(file.config).items():
         if int(value) < _LEAST[name]:
-            cause = f"{name} is {value}, with which TF Serving does not start"
-            raise file.error(name, cause, f"Give {_LEAST[name]} or more.")
-    return own
+            cause = f"{name} is {value}, with which TF Serving does not start."
+            raise as_error(file.remark((name, "value"), cause, f"Give {_LEAST[name]} or more."))
+    return file
 
 
 def batching_values(own: Any) -> Settings:
