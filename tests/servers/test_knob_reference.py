@@ -1,41 +1,108 @@
-"""docs/knobs.md lists every knob, as the code has it."""
+"""docs/knobs.md lists every knob as the code has it, and no other."""
 
 import re
+from pathlib import Path
 
+import pytest
+
+from autotune.files.study_file import SERVER_KINDS, LoadSpec, ServerSpec, StudySpec
 from autotune.host.allocator import allocator_knob
 from autotune.host.kernel import KERNEL_KNOBS
 from autotune.host.placement import PLACEMENT_ACCEPTS, placement_knobs
 from autotune.host.replicas import replicas_knob
 from autotune.host.topology import whole_topology
 from autotune.knobs import IntRange, spell
+from autotune.servers.assemble import demand_for
+from autotune.servers.catalog import open_server, server_class
+from autotune.servers.runtimes import onnx
 from autotune.servers.server import Demand
-from autotune.servers.tfserving.knobs import tfserving_knobs
+from autotune.study.bulk import with_client_knobs
 from tests.host.trees import host_at
+from tests.nvml import fake_gpus  # noqa: F401
+from tests.servers.triton_models import ONNX, TENSORS, model
 from tests.support import REPO
+
+PAGE = (REPO / "docs" / "knobs.md").read_text()
+CPUS, DEMAND = 32, Demand(rows=64, in_flight=48, concurrency=48)
+KINDS = [kind for kind in SERVER_KINDS if kind != "command"]  # whose knobs are the user's own
+
+
+def tables():
+    """Each heading, with the rows under it."""
+    sections = re.findall(r"^#+ (.*)\n((?:(?!#).*\n)*)", PAGE, re.MULTILINE)
+    found = {
+        title: [
+            (name, *cells.split(" | "))
+            for name, cells in re.findall(r"^\| `(.*?)` \| (.*) \|$", text, re.MULTILINE)
+        ]
+        for title, text in sections
+    }
+    return {title: rows for title, rows in found.items() if rows}
 
 
 def shown(values):
     return f"{values.low} to {values.high}" if isinstance(values, IntRange) else str(values)
 
 
-def expected_rows(topology):
-    for row in KERNEL_KNOBS:
-        searched = shown(row.search) + " (when named)" * row.named_only
-        yield row.name, row.help, shown(row.accepts), searched
-    for knob in placement_knobs(topology, topology.cpus):
-        yield knob.name, knob.help, str(PLACEMENT_ACCEPTS[knob.name]), spell(knob.default)
-    allocator = allocator_knob()
-    yield allocator.name, allocator.help, str(allocator.accepts), allocator.default
-    replicas = replicas_knob(topology, topology.cpus, named_only=True)
-    yield replicas.name, replicas.help, shown(replicas.accepts), spell(replicas.default)
-    for knob in tfserving_knobs(32, 32, Demand(rows=64, in_flight=48, concurrency=48), {}):
-        yield knob.name, knob.help, shown(knob.accepts), spell(knob.default), shown(knob.search)
+def searched(knob):
+    return shown(knob.search) + " (when named)" * knob.named_only
 
 
-def test_the_tables_are_true(host_root):
-    page = (REPO / "docs" / "knobs.md").read_text()
-    lines = re.findall(r"^\| `(.*?)` \| (.*) \|$", page, re.MULTILINE)
-    rows = [(name, *cells.split(" | ")) for name, cells in lines]
-    assert rows == list(expected_rows(whole_topology(host_at(host_root))))
+def row_of(knob):
+    return knob.name, knob.help, shown(knob.accepts), spell(knob.default), searched(knob)
+
+
+def test_no_table_goes_unchecked():
+    assert sorted(tables()) == sorted(["host", "placement", "server", "Bulk jobs", *KINDS])
+
+
+def test_the_kernels_knobs():
+    assert tables()["host"] == [
+        (row.name, row.help, shown(row.accepts), searched(row)) for row in KERNEL_KNOBS
+    ]
     for row in KERNEL_KNOBS:
-        assert row.alias is None or f"`{row.alias}`" in page
+        assert row.alias is None or f"`{row.alias}`" in PAGE
+
+
+def test_the_knobs_whose_search_follows_the_host(host_root):
+    topology = whole_topology(host_at(host_root))
+    assert tables()["placement"] == [
+        (knob.name, knob.help, str(PLACEMENT_ACCEPTS[knob.name]), spell(knob.default))
+        for knob in placement_knobs(topology, topology.cpus)
+    ]
+    common = (allocator_knob(), replicas_knob(topology, topology.cpus, named_only=True))
+    assert tables()["server"] == [row_of(knob)[:-1] for knob in common]
+
+
+def test_the_clients_knobs():
+    load = LoadSpec(concurrency=48, batch_size=64)
+    spec = StudySpec(server=ServerSpec(kind="tfserving"), load=load, objective="bulk")
+    server = open_server(spec.server, here=False)
+    knobs = with_client_knobs([], server, spec, demand_for(spec, 1), None, CPUS)
+    assert tables()["Bulk jobs"] == list(map(row_of, knobs))
+
+
+def triton_models():
+    """One for each backend that has knobs of its own."""
+    parallel = 'parameters { key: "execution_mode" value { string_value: "1" } }'
+    yield model(Path("onnx"), f"{ONNX}max_batch_size: 128\n{parallel}")
+    others = {"tensorflow": "model.graphdef", "pytorch": "model.pt", "openvino": "model.xml"}
+    for backend, file in others.items():
+        yield model(Path(backend), f'backend: "{backend}"\n{TENSORS}', file)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_kind_of_servers_knobs(kind, fake_gpus, monkeypatch):  # noqa: F811
+    specs = [ServerSpec(kind=kind)]
+    if kind == "triton":
+        gpus = fake_gpus({})
+        specs = [ServerSpec(kind=kind, model=str(path), gpus=gpus) for path in triton_models()]
+    elif kind == "onnxruntime":
+        fake_gpus({}, {})
+        monkeypatch.setattr(onnx, "_built_for_cuda", lambda: True)
+    rows = {}
+    for spec in specs:
+        for knob in open_server(spec, here=False).knobs(CPUS, DEMAND):
+            rows.setdefault(knob.name, row_of(knob))
+    assert tables()[kind] == list(rows.values())
+    assert rows.keys() == server_class(kind).parsers(None).keys()

@@ -11,16 +11,14 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 from autotune.errors import BadInput, Infeasible, RunFailed
 from autotune.files.document import Document
 from autotune.files.study_file import ServerSpec
-from autotune.knobs import IntRange, normalise, spell
+from autotune.knobs import normalise
 from autotune.launch import Symbol, fill
 from autotune.servers.catalog import check_settings
 from autotune.servers.server import Batches, Demand, Share
 from autotune.servers.triton import program, wheel
-from autotune.servers.triton.knobs import ACCEPTS
 from autotune.servers.triton.server import Triton
 from tests.nvml import fake_gpus  # noqa: F401
 from tests.servers.triton_models import CALLER, ONNX, PYTHON, TENSORS, ensemble, model
-from tests.support import REPO
 
 DEMAND = Demand(rows=2, in_flight=32, concurrency=32)
 SHARE = Share(4, DEMAND, private=True)
@@ -301,20 +299,3 @@ def test_a_failed_install_tries_each_installer_and_leaves_nothing(tmp_path, monk
         wheel.Wheel(tmp_path / "cache" / "env").install(print)
     assert Path("tried").read_text().split() == ["a", "b"]
     assert [path.name for path in Path("cache").iterdir()] == [".env.lock"]
-
-
-def test_the_knob_table_is_true(tmp_path, gpus):
-    def shown(values):
-        return f"{values.low} to {values.high}" if isinstance(values, IntRange) else str(values)
-
-    gpus(1)
-    parallel = 'parameters { key: "execution_mode" value { string_value: "1" } }'
-    server = opened(model(tmp_path / "m", BATCHED + parallel))
-    page = (REPO / "docs" / "triton.md").read_text()
-    table = page.partition("## Knobs")[2].partition("\n## ")[0]
-    lines = re.findall(r"^\| `(.*?)` \| (.*) \|$", table, re.MULTILINE)
-    assert [(name, *cells.split(" | ")) for name, cells in lines] == [
-        (name, k.help, spell(k.default), shown(k.search) + " (when named)" * k.named_only)
-        for name, k in knobs_of(server, cpus=16).items()
-    ]
-    assert [name for name in ACCEPTS if f"`{name}`" not in table] == []
