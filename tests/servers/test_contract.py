@@ -1,4 +1,4 @@
-"""What every kind of server must do. A new kind adds one entry to `spec`."""
+"""What every kind of server must do. A kind that needs a model adds an entry to `spec`."""
 
 import json
 import sys
@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from autotune.errors import BadInput
 from autotune.files.document import Document
 from autotune.files.study_file import SERVER_KINDS, ServerSpec
 from autotune.host.owner import owning
 from autotune.host.replicas import REPLICAS_ACCEPTS
 from autotune.knobs import REPLICAS, AnyValue, Choice, Knob, normalise
 from autotune.launch import Symbol
-from autotune.servers.catalog import check_settings, open_server
+from autotune.servers.catalog import OPTIONAL_KEYS, check_settings, open_server
 from autotune.servers.server import Demand, Share
 from autotune.study.runs import Run
 from autotune.study.setup import set_up
@@ -38,8 +39,6 @@ def spec(request, tmp_path, stand_in, demo_cache):
     return {
         "tfserving": ServerSpec(kind="tfserving", model=str(hollow_model(tmp_path / "m" / "3"))),
         "triton": ServerSpec(kind="triton", embedded=True),
-        "onnxruntime": ServerSpec(kind="onnxruntime"),
-        "ctranslate2": ServerSpec(kind="ctranslate2"),
         "completion": ServerSpec(
             kind="command",
             command=("sed", "-n", "w {output}", "{input}"),
@@ -50,7 +49,7 @@ def spec(request, tmp_path, stand_in, demo_cache):
         "command": ServerSpec(
             kind="command", command=(*toy, "--port={port}", "--workers={workers}"), protocol="http"
         ),
-    }[request.param]
+    }.get(request.param) or ServerSpec(kind=request.param)
 
 
 def knobs_of(server, cpus):
@@ -93,6 +92,16 @@ def test_every_value_that_it_offers_is_one_that_a_profile_may_hold(spec, cpus):
         assert len(set(ends(knob.search))) > 1 or set(ends(knob.search)) == {knob.default}
 
 
+def test_a_key_that_it_would_not_read_is_refused(spec):
+    own = type(open_server(spec)).own_keys
+    assert set(own) < set(OPTIONAL_KEYS)
+    for key in set(OPTIONAL_KEYS) - set(own):
+        value = {"model_version": 0, "embedded": True}.get(key, "http")
+        value = (value,) if getattr(spec, key) == () else value
+        with pytest.raises(BadInput, match=rf"server\.{key} does not apply"):
+            open_server(spec.model_copy(update={key: value}))
+
+
 def test_every_knob_reaches_the_launch(spec):
     server = open_server(spec)
     knobs, share = knobs_of(server, 4), SHARE
@@ -117,15 +126,17 @@ def test_real_clients_get_a_port_of_the_real_server(spec):
     indirect=True,
 )
 def test_its_first_guess_starts_and_admits_the_whole_load(spec, replicas, host_root, tmp_path):
-    served = open_server(spec).has_client
+    server = open_server(spec)
+    served = server.has_client
     (tmp_path / "lines.jsonl").write_text('{"x": 1}\n' * 100)
     load = {"concurrency": 48, "warmup": "0s", "duration": "200ms"}
     study = {"server": spec.plain(), "load": load, "tune": ["server"], "server_cpus": "0-1"}
     # A confirmation goes on until it has enough requests to test that rate, which is over 100.
     study |= {"space": {REPLICAS: replicas}, "max_error_rate": "2.9%" if served else "0"}
     if spec.command:
-        load["input_data"] = "lines.jsonl"
         study["baseline"] = {"workers": 2}
+    if server.target.protocol in ("http", "none"):
+        load["input_data"] = "lines.jsonl"
     else:
         load["batch_size"] = 2
     host, watcher = host_at(host_root), SimpleNamespace(say=print)

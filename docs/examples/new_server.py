@@ -1,0 +1,60 @@
+"""A whole kind of server, for `my-server --port PORT --workers N`, which answers plain HTTP.
+
+To try it, copy it to autotune/servers/example.py, and add "example" to SERVER_KINDS in
+autotune/files/study_file.py. The class Server says what else a kind may override.
+"""
+
+from collections.abc import Mapping
+
+from autotune.files.study_file import ServerSpec
+from autotune.knobs import IntRange, Knob, Settings, Value, normalise
+from autotune.launch import Launch, Process, Symbol
+from autotune.load.traffic import Target
+from autotune.servers.server import Demand, Parser, Server, Share, find_binary, parsers_of
+
+
+def example_knobs(cpus: int) -> list[Knob]:
+    return [
+        Knob(
+            "workers",
+            "server",
+            accepts=IntRange(1, 4096),
+            search=IntRange(1, 2 * cpus, log=True),
+            default=1,
+            help="Processes that answer requests",
+        )
+    ]
+
+
+class Example(Server):
+    program = "my-server"
+    own_keys = ("binary", "path")
+    default_port = 8080
+
+    def __init__(self, spec: ServerSpec, here: bool = True) -> None:
+        self._binary, self.engine = find_binary(spec, self.program, here, "Install my-server.")
+        self.spec = spec
+        self.target = Target("http", model_name="", path=spec.path)
+
+    @classmethod
+    def parsers(cls, spec: ServerSpec | None) -> Mapping[str, Parser]:
+        return parsers_of(example_knobs(1))
+
+    def fingerprint(self) -> str:
+        return self.program  # it loads no model. One that does hashes the model's files
+
+    def knobs(self, cpus: int, demand: Demand, visible_cpus: int = 0) -> list[Knob]:
+        return example_knobs(cpus)
+
+    def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
+        return [{"workers": cpus}]
+
+    def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
+        values = normalise(settings, example_knobs(share.cpus))
+        # No one else may reach a trial's server.
+        address = ("--host", "127.0.0.1") if share.private else ()
+        argv = (self._binary, "--port", (Symbol.PORT,), "--workers", str(values["workers"]))
+        return Launch((Process((*argv, *address), directory="/"),))
+
+
+SERVER = Example
