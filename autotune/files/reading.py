@@ -17,6 +17,7 @@ TYPOGRAPHIC = tuple("\u2018\u2019\u201c\u201d\u201e\u00ab\u2013\u2014")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TOO_MUCH = f"over {MOST_YAML_DEPTH} levels or {MOST_YAML_VALUES:,} values"
 _RETYPE = "Type straight quotes and hyphens in their place."
+_BACKSLASH = "Use single quotes around a backslash."
 # A pattern for the line that the parser stopped in, and the likely remedy.
 _REMEDIES = (
     (f"[{''.join(TYPOGRAPHIC)}]", f"It has curly quotes or a dash. {_RETYPE}"),
@@ -25,13 +26,25 @@ _REMEDIES = (
     (r"^\s*(//|;)", "Start a comment with #."),
     (r"^\s*[\w.-]+(:\S|\s*=)", "Write `key: value`, with a space after the colon."),
     (r"^[^{\[]*: [^{\[]*: ", 'Put quotes around a value that holds ": ".'),
-    (r'"[^"]*\\', "Use single quotes around a backslash."),
+    (r'"[^"]*\\', _BACKSLASH),
     (r"[^\s\[,\"']\{|\}[^\s\],\"'}]", 'Put quotes around a word with braces, as in "-p={port}".'),
     ("", "Check its indentation, quotes and brackets."),
 )
 
 
+class _TooMany(Exception):
+    pass
+
+
 class _Loader(yaml.BaseLoader):
+    _nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._nodes += 1
+        if self._nodes > MOST_YAML_VALUES:  # a whole megabyte of them takes seconds
+            raise _TooMany
+        return super().compose_node(parent, index)
+
     def peek(self, index: int = 0) -> str:
         """A tab or a no-break space separates as a space does, and stays itself inside a value."""
         character: str = self.buffer[self.pointer + index]
@@ -73,7 +86,9 @@ def _compose(path: Path) -> list[yaml.Node]:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         cause = f"it holds the control character U+{error.character:04X}"
-    except RecursionError:
+    except (ValueError, OverflowError):  # from chr()
+        raise BadInput(f"{path}: a \\U escape names no character.", _BACKSLASH) from None
+    except (RecursionError, _TooMany):
         raise BadInput(f"{path}: {_TOO_MUCH}.", "Check that it is the right file.") from None
     written = "".join(text.splitlines()[line - 1 : line])
     remedy = next(remedy for pattern, remedy in _REMEDIES if re.search(pattern, written))

@@ -118,7 +118,8 @@ def test_yamls_nesting_and_aliases():
         assert "over 20 levels" in refusal(read_document, nested(levels))
     assert "over 20 levels" in refusal(read_document, save("a: &a {<<: *a}"))
     tenfold = "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 10}]\n" for n in range(9))
-    assert "100,000 values" in refusal(read_document, save("k0: &k0 1\n" + tenfold))
+    for text in ("k0: &k0 1\n" + tenfold, "a:\n" + "- 1\n" * 200_000):
+        assert "20,000 values" in refusal(read_document, save(text))
 
 
 def test_jsons_nesting():

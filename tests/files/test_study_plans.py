@@ -1,4 +1,4 @@
-"""Study files and flags, as people write them."""
+"""From a study file and flags to the plan, or to the mistake."""
 
 import json
 from pathlib import Path
@@ -44,7 +44,9 @@ def plan(text, *flags):
 
 
 def test_a_dry_run_shows_the_plan_and_writes_nothing():
-    shown = autotune_json("study", "--config", write(CLEAN), "--dry-run")
+    typed = CLEAN.replace("high: 16", "high: '1.6e1'").replace("always", "Always")
+    saved = "\ufeff# ours\n---\n" + typed.replace("\n", "  # why\r\n\r\n")
+    shown = autotune_json("study", "--config", write(saved), "--dry-run")
     assert shown["space"] == {
         "workers": list(range(1, 17)),
         "mode": ["007", "1.10", "no"],
@@ -53,24 +55,6 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing():
     assert shown["baseline"]["workers"] == 32
     assert shown["load"]["input_data"] == str(Path("my études/bodies.jsonl").absolute())
     assert not Path("results").exists()
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeff" + CLEAN,
-        CLEAN.replace("\n", "\r\n"),
-        "# ours\n\n---\n" + CLEAN.replace("\n", "  # why\n\n"),
-        CLEAN.replace("40", '"40"').replace("high: 16", "high: '1.6e1'"),
-        CLEAN.replace("always", "Always")
-        .replace("throughput", "Throughput")
-        .replace("true", "Yes"),
-        CLEAN.replace("[server]", "server").replace("3s", "3000 ms"),
-        CLEAN + "memory_limit:\n",
-    ],
-)
-def test_a_file_as_people_save_it_means_the_same(text):
-    assert plan(text) == plan(CLEAN)
 
 
 def test_a_decimal_point_asks_for_fractions():

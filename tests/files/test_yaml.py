@@ -188,6 +188,10 @@ def test_what_is_unclear_gets_its_line_and_its_cause(old, new, line, words):
     assert words in said
 
 
+def test_an_escape_that_is_no_character_is_refused():
+    assert "names no character" in refusal(study, r'name: "\U99999999"')
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_another_encoding_is_refused(encoding):
     said = refusal(study, f"# née\n{STUDY}".encode(encoding))
