@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 from typer.testing import CliRunner
 
 from autotune.cli.main import app
+from autotune.deploy.export import FORMATS
+from autotune.files.study_file import OBJECTIVES, PROTOCOLS, SERVER_KINDS
 from tests.cli.reference import COMMANDS, parse
 from tests.support import AUTOTUNE, autotune
 
@@ -26,6 +29,21 @@ def test_help_fits_80_columns_and_ends_with_an_example_that_parses(name):
     words = shlex.split(lines[-1].partition(" > ")[0])
     assert words[:2] == ["autotune", name or "study"]
     parse(words[1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "choices"),
+    [
+        ("study", "server", SERVER_KINDS),
+        ("study", "objective", OBJECTIVES),
+        ("doctor", "server", set(SERVER_KINDS) - {"command"}),
+        ("bench", "protocol", PROTOCOLS),
+        ("export", "format", FORMATS),
+    ],
+)
+def test_help_names_every_choice(name, flag, choices):
+    [help] = [each.help for each in COMMANDS[name].params if each.name == flag]
+    assert set(choices) <= set(re.findall(r"[\w-]+", help))
 
 
 @pytest.mark.parametrize("words", [["--help"], ["study", "--help"], ["--version"]])
