@@ -109,7 +109,7 @@ def apply_profile(
     """Sets its kernel knobs, all or none, as `autotune apply` does."""
     loaded = profile if isinstance(profile, Profile) else load_profile(profile)
     host = _host(host_root, state_dir)
-    return apply.apply_loaded(loaded._record, loaded._label, host, force, persist, dry_run).plain()
+    return apply.apply_profile(loaded._record, loaded._label, host, force, persist, dry_run).plain()
 
 
 @explaining_os_errors()

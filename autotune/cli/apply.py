@@ -30,11 +30,15 @@ def apply(
     from autotune.cli.output import open_console, print_json, say_problems
     from autotune.deploy.apply import apply_profile
     from autotune.deploy.persist import UNIT
+    from autotune.deploy.profiles import load_profile
     from autotune.host.root import open_host
     from autotune.report.terminal import say
 
-    outcome = apply_profile(profile, open_host(host_root, state_dir), force, persist, dry_run)
+    host, loaded = open_host(host_root, state_dir), load_profile(profile)
+    outcome = apply_profile(loaded, profile, host, force, persist, dry_run)
     console = open_console(stderr=json)
+    for caveat in loaded.caveats() if loaded.evidence else ():
+        say(console, f"Note: {caveat}")
     say_problems(console, outcome.problems)
     if json:
         extra = {"dry_run": dry_run, "persist": persist, "server_settings": outcome.server_settings}
@@ -75,7 +79,9 @@ def status(json: Json = False, host_root: HostRoot = None, state_dir: StateDir =
         say(console, "No profile is applied.")
     else:
         since = f", since {found.since}" if found.since else ""
-        at_boot = "applied again" if found.persisted else "lost; `apply --persist` keeps it"
+        at_boot = (
+            "applied again" if found.persisted else "not applied again, without `apply --persist`"
+        )
         facts(console, [("Profile", found.profile + since), ("At boot", at_boot)])
         rows = [
             [

@@ -58,6 +58,7 @@ def export(
     from autotune.cli.output import open_console, print_json
     from autotune.deploy.export import export as write
     from autotune.deploy.profiles import load_profile
+    from autotune.deploy.trust import brings_code
     from autotune.host.kernel import KERNEL_KNOBS
     from autotune.host.root import open_host
     from autotune.report.terminal import printable, say
@@ -89,7 +90,7 @@ def export(
             profile.baseline, profile.settings
         ).keys()
         then = (
-            ["run", str(output)]
+            ["run", str(output), *["--trust"] * brings_code(profile)]
             if profile.server and not kernel
             else ["apply", str(output), "--dry-run"]
         )

@@ -46,7 +46,8 @@ COMMANDS: list[tuple[Callable[..., None], str]] = [
     (schema, "schema study > study.schema.json"),
 ]
 for command, example in COMMANDS:
-    app.command(epilog=f"\b\nExample:\n  autotune {example}")(command)
+    # Given outright, the summary is wrapped in the list of commands, and not cut short.
+    app.command(short_help=command.__doc__, epilog=f"\b\nExample:\n  autotune {example}")(command)
 
 
 def _print_version(wanted: bool) -> None:

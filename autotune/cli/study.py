@@ -20,7 +20,7 @@ Server = Annotated[
     str | None,
     text_flag(
         "KIND",
-        "tfserving, triton, onnxruntime, ctranslate2, or command (with --config).",
+        "tfserving, triton, onnxruntime, ctranslate2, or a file's command.",
         offers=completion.kinds,
     ),
 ]
@@ -29,7 +29,8 @@ Name = Annotated[
     str | None, text_flag("NAME", "The study's name. The same name resumes it.", "--name")
 ]
 TimeBudget = Annotated[
-    str | None, text_flag("TIME", "For all phases together. Default: 1h; 270s for a demo.")
+    str | None,
+    text_flag("TIME", "For all phases together. Default: 1h, or 270s for a demo without --trials."),
 ]
 ServerBinary = Annotated[str | None, text_flag("PATH", "The server's program, if not on PATH.")]
 Embedded = Annotated[bool, Option("--embedded", help="Use the embedded engine, not the server.")]

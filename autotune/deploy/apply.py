@@ -83,12 +83,7 @@ class Status:
         return [knob.name for knob in self.knobs if knob.now != knob.wanted]
 
 
-def apply_profile(name: str, host: Host, force: bool, at_boot: bool, dry_run: bool) -> Outcome:
-    """`name` is a file's path, or the name of a shipped profile."""
-    return apply_loaded(load_profile(name), name, host, force, at_boot, dry_run)
-
-
-def apply_loaded(
+def apply_profile(
     profile: Profile, label: str, host: Host, force: bool, at_boot: bool, dry_run: bool
 ) -> Outcome:
     """For one that `load_profile` has checked. `label` is what `status` will call it."""

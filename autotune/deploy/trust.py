@@ -22,16 +22,24 @@ _CODE_FILE = re.compile(r"\.(pyc?|so(\.\d+)*)$|^triton_python_backend_stub$")
 _LOADS_CODE = re.compile(r"op_library_filename|model_repository_agents|STRATEGY_PATH|\.so\b")
 
 
+def brings_code(profile: Profile) -> bool:
+    if (spec := profile.server) is None:
+        return False
+    own_way = (spec.command, spec.binary, spec.env, spec.args, spec.image, spec.container.plain())
+    return any((*own_way, spec.models_file, spec.models_config, _foreign_code(profile, spec)))
+
+
+def _foreign_code(profile: Profile, spec: ServerSpec) -> list[Path]:
+    """A model that was here already is the user's own, unless another can write its code."""
+    foreign = (p for p in _code_in_model(spec) if profile.brings_model or open_to_others(p))
+    return list(islice(foreign, MOST_FILES_SHOWN))
+
+
 def require_trust(profile: Profile, trusted: bool, say: Callable[[str], None]) -> None:
     spec = profile.server
-    if spec is None:
+    if not (spec and brings_code(profile)):
         return
-    # A model that was on this host already is the user's own, unless another can write its code.
-    foreign = (p for p in _code_in_model(spec) if profile.brings_model or open_to_others(p))
-    code, container = list(islice(foreign, MOST_FILES_SHOWN)), spec.container.plain()
-    own_way = (spec.command, spec.binary, spec.env, spec.args, spec.image, container)
-    if not (any(own_way) or spec.models_file or spec.models_config or code):
-        return
+    code, container = _foreign_code(profile, spec), spec.container.plain()
 
     def shown(text: str) -> str:
         # The values of a command's knobs are part of what it runs.

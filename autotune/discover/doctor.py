@@ -131,7 +131,7 @@ def _finding(knob: Knob) -> KnobFinding:
     if knob.search != Choice((knob.default,)):
         return KnobFinding(knob, knob.default)
     if knob.group == "placement" or knob.name == REPLICAS:
-        return KnobFinding(knob, knob.default, Problem("no other choice on this host"))
+        return KnobFinding(knob, knob.default, Problem("no other choice on the server's CPUs"))
     missing = (
         hint for name, hint in INSTALL_ALLOCATOR.items() if name not in installed_allocators()
     )

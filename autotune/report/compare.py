@@ -20,6 +20,10 @@ from autotune.study.runs import Run, key_of
 from autotune.study.stored import StoredStudy
 
 _MARKS = {True: " ~", False: "", None: " ?"}
+_APART = (
+    "A trial is one reading, and the confirmation ran at another time, so the host's drift is in "
+    "its gain. Compare it with trial 0 too."
+)
 Figure = Callable[[Run], float | None]
 
 
@@ -141,6 +145,9 @@ def show_comparison(console: Console, sides: Sequence[Side]) -> None:
         say(console, f"~ differs from {sides[0].label} by no more than the noise between starts")
     if any(lead and lead["within_noise"] is None for lead in leads):
         say(console, "? may be noise: this study has repeated nothing yet")
+    confirmed = {side.runs[0].role == "confirm" for side in sides if side.runs}
+    if any(leads) and len(confirmed) > 1:
+        say(console, _APART, "yellow")
     for side in sides:
         if failed := next((run for run in side.runs if not run.ok), None):
             say(console, f"{side.label}: {failed.reason or 'no result yet'}", "yellow")

@@ -48,7 +48,7 @@ class Progress:
             self._show_run(lab, run)
         elif self._live:
             line = Text(
-                f"{_DOING[run.role]}: {_standing(lab, self._budget_s)}", "bold", no_wrap=True
+                f"{_DOING[run.role]}: {_standing(lab, run, self._budget_s)}", "bold", no_wrap=True
             )
             self._live.update(line, refresh=True)
 
@@ -56,10 +56,12 @@ class Progress:
         score = format_number(run.score) if run.score else "-"
         head = f"{run.number:>3} {run.role:8} {score:>7}"
         settings = changes_text(lab.space, run.settings)
+        settings += " (at several loads)" * (run.role == "sweep")
         outcome = "" if run.ok else f"{run.state.replace('_', ' ')}: {run.reason}"
         if not self._live:
-            standing = "" if run.role == "sweep" else _standing(lab, self._budget_s)
-            details = " | ".join(filter(None, (settings, outcome, standing)))
+            details = " | ".join(
+                filter(None, (settings, outcome, _standing(lab, run, self._budget_s)))
+            )
             self.say(f"{head} {self._unit}  {details}")
             return
         line = Table.grid(padding=(0, 2))
@@ -72,14 +74,17 @@ class Progress:
             say(self._console, f"    {outcome}", "yellow")
 
 
-def _standing(lab: Lab, budget_s: float) -> str:
+def _standing(lab: Lab, run: Run, budget_s: float) -> str:
     # The lab's own budget leaves out what is kept for the sweep.
     left = max(budget_s, lab.budget.seconds) - lab.spent()
     if lab.budget.starts and len(lab.runs) > 1:
         left = min(left, lab.starts_left() * start_seconds(lab.runs))
     time_left = f"at most {format_duration(max(round(left), 0))} left"
     good = [run for run in lab.runs if run.ok and run.role in TRIAL_ROLES]
-    if not good:
+    if not good or run.role in (
+        "confirm",
+        "sweep",
+    ):  # by then, single readings are beside the point
         return time_left
     best = best_of(good, lab.sign)
     text = f"best so far {format_number(best.fair_score or 0)}"

@@ -124,7 +124,8 @@ def verdict_facts(study: StoredStudy) -> list[tuple[str, str]]:
     """What the verdict rests on, and what it holds for."""
     plan, verdict = study.plan, study.verdict
     if verdict is None:
-        return conditions_of(plan)
+        last = [("Last", str(run.reason)) for run in study.runs[-1:] if study.never_served]
+        return [*last, *conditions_of(plan)]
     rows, starts = [], len(every_start(study.store))
     if verdict.kind == "meets_limits":
         rows.append(

@@ -121,7 +121,8 @@ def _check(spec: ServerSpec) -> str:
     if not spec.command:
         raise BadInput(
             "server.command is missing.",
-            'Describe the server in a study file (--config): command: [my-server, "{port}"]',
+            "Describe the server in a file, for `autotune study --config`: "
+            'command: [my-server, "{port}"]',
         )
     if spec.protocol is None:
         raise BadInput(

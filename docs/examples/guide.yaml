@@ -1,5 +1,5 @@
 # The tuning guide's ranges, on its Wide & Deep load:
-#   sudo autotune study --config docs/examples/guide.yaml
+#   sudo .venv/bin/autotune study --config docs/examples/guide.yaml
 # Add --model, -b and --concurrency for your own model. A knob that this kernel lacks is named
 # once and skipped. With two NUMA nodes the server gets node 0 and the client node 1, as there.
 server:

@@ -1,4 +1,4 @@
-"""Simulated studies against the targets in docs/method.md. Exits 1 if one is missed."""
+"""Simulated studies against the targets in docs/results.md. Exits 1 if one is missed."""
 
 import argparse
 import math

@@ -25,6 +25,7 @@ def test_help_fits_80_columns_and_ends_with_an_example_that_parses(name):
         CliRunner().invoke(app, [*name.split(), "--help"], terminal_width=80).output.splitlines()
     )
     assert max(map(len, lines)) <= 80
+    assert not any(line.endswith("...") for line in lines[1:])
     assert lines[-2].strip() == "Example:"
     words = shlex.split(lines[-1].partition(" > ")[0])
     assert words[:2] == ["autotune", name or "study"]

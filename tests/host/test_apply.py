@@ -40,9 +40,8 @@ def profile(*settings, more=""):
 @pytest.fixture
 def apply(host_root):
     def apply(*settings, more="", force=False, persist=False):
-        return apply_profile(
-            profile(*settings, more=more), host_at(host_root), force, persist, False
-        )
+        name = profile(*settings, more=more)
+        return apply_profile(load_profile(name), name, host_at(host_root), force, persist, False)
 
     return apply
 

@@ -139,6 +139,8 @@ def test_compare_shows_only_differences_and_marks_those_within_noise(call):
     assert not {"workers", "Errors", "Peak"} & rows.keys()
     assert rows["Gain"].rstrip().endswith("~")
     assert "~" not in call(compare, ["best", "baseline"])
+    assert "drift" in call(compare, ["baseline", one])
+    assert "drift" not in call(compare, ["0", one]) + call(compare, ["baseline", "best"])
 
 
 def test_compare_gives_a_gain_between_studies_only_under_the_same_conditions(call):

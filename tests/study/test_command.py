@@ -61,7 +61,7 @@ def test_only_the_true_knob_is_recommended_and_every_command_reads_the_result(tm
     assert len(rows) == result["server_starts"]
     assert {row["colour"] for row in rows} == {"red", "'=[bold]blue"}
 
-    autotune("export", "-o", "p.yaml")
+    assert "Next: autotune run p.yaml --trust" in autotune("export", "-o", "p.yaml").stdout
     profile = yaml.safe_load(Path("p.yaml").read_text())
     assert profile["settings"] == result["best"]["settings"]
     assert profile["evidence"]["confirmed"] is True
@@ -187,6 +187,7 @@ def test_a_command_that_never_serves_is_a_failure_and_can_be_mended_under_the_sa
     assert done.returncode == 1
     assert "No start gave a result" in done.stderr
     assert f"No such file or directory: '{needed}'" in done.stderr
+    assert f"No such file or directory: '{needed}'" in autotune("report").stdout
     needed.touch()
     assert autotune_json(*words)["baseline"]["metrics"]["requests"] > 0
 
