@@ -47,11 +47,12 @@ class Choice:
     values: tuple[Value, ...]
 
     def parse(self, value: Value) -> Value:
+        switch = {each for each in self.values if not isinstance(each, str)} == {0, 1}
         for choice in self.values:
             with suppress(ValueError):
                 if isinstance(choice, str):
                     same = spell(value).strip().lower() == choice.lower()
-                elif isinstance(choice, bool):
+                elif isinstance(choice, bool) or (switch and spell(value).strip().isalpha()):
                     same = parse_bool(value) == choice
                 else:
                     same = parse_number(value) == choice

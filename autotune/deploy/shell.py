@@ -64,6 +64,8 @@ fi
 _SPLIT = r"""
 # Lines are dealt like cards, so that the shares are even also when the file is sorted by length.
 (cd "$work" && LC_ALL=C awk -v replicas=$replicas '
+    NR == 1 && /^(\377\376|\376\377)/ {
+        print "The input is UTF-16. Save it as UTF-8." >"/dev/stderr"; exit 2 }
     NR == 1 { sub(/^\357\273\277/, "") }
     { sub(/\r$/, ""); share = sprintf("input-%04d", (NR - 1) % replicas); print >share }')
 """

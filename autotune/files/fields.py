@@ -107,6 +107,9 @@ def within(parse: Callable[[object], float], low: float, high: float) -> Written
     def check(value: object) -> float:
         if not low <= (number := parse(scalar(value))) <= high:
             raise ValueError(f"{value} is outside {low:,} to {high:,}")
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d\d0", str(value).strip()):
+            thousands = str(value).strip().replace(".", "")
+            raise ValueError(f"{value} is ambiguous: write {number:g} or {thousands}")
         return number
 
     kind = "integer" if parse is units.parse_int else "number"
@@ -158,15 +161,17 @@ def _words(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     quoted = r"""'[^']*'|"(?:\\.|[^"\\$`])*"|\\[^\n]"""
+    # A backslash that ended a line is followed by a space, once YAML has joined the lines.
+    value = re.sub(rf"(?<!\S)\\ |\\ (?=--)|\\\n|({quoted})", lambda found: found[1] or " ", value)
     special = r"[|&;<>$`*]|(?<!\S)[~#]|^\w+=|\\$|\n(?=\S)"
-    if found := re.search(special, re.sub(quoted, "_", value.replace("\\\n", " ").strip())):
+    if found := re.search(special, re.sub(quoted, "_", value.strip())):
         what = "a second line" if found[0] == "\n" else found[0]
         raise Mistake(
             f"{what} needs a shell, and none reads it",
             "Quote it if it is plain text. Else use server.env, whole paths or a script.",
         )
     try:
-        return shlex.split(value.replace("\\\n", " ").replace("\xa0", " "))
+        return shlex.split(value.replace("\xa0", " "))
     except ValueError:
         raise ValueError("a quote is not closed") from None
 

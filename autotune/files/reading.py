@@ -8,8 +8,9 @@ from typing import Any
 import yaml
 
 from autotune.errors import BadInput
-from autotune.files.document import Document, Key
+from autotune.files.document import Document, Key, Mistake
 from autotune.files.limits import MOST_YAML_BYTES, MOST_YAML_DEPTH, MOST_YAML_VALUES
+from autotune.files.space_entry import refuse_several
 from autotune.files.text import read_text
 
 # What a word processor or a web page makes of quotes and of `--`.
@@ -128,6 +129,11 @@ class _Walk:
             for before, written, after in zip(joins, joins[1:], joins[2:], strict=False):
                 if written and not before and not after:
                     raise self._comma(key, written, "Put a space after each comma of the list")
+        if key[:-1] == ("space",) and len(node.value) == 1:  # only here are its quotes known
+            try:
+                refuse_several(_bare(node.value[0]))
+            except Mistake as mistake:
+                raise self._document.error(key, str(mistake), mistake.remedy) from None
         items = []
         for index, item in enumerate(node.value):
             self._document.lines[(*key, index)] = _line(item)

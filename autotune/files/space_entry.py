@@ -9,7 +9,19 @@ from autotune import units
 from autotune.files.document import Document, Mistake
 from autotune.files.fields import ANY_NUMBER, ONE_VALUE, Flag, Record, Scalar, Schema, Written
 
-_SEVERAL = re.compile(r"[\d.]+(\s*,\s*[\d.]+)+|\d+\s*(-|\.\.+|\sto\s)\s*\d+")
+# Numbers with nothing between them but commas, dashes, bullets or the like.
+_MARK = r"[\s,;~\u2013\u2014\u2022\u2026\u3001\uff0c-]"
+_NUMBER = r"\d+(?:\.\d+)?"
+_SEVERAL = re.compile(rf"\(?{_MARK}*{_NUMBER}(?:(?:(?:{_MARK}|to)+|\s*\.\.+\s*){_NUMBER})+\)?")
+
+
+def refuse_several(text: str) -> None:
+    """A knob of the user's own takes any text, so a mistyped list or range would pin it."""
+    if _SEVERAL.fullmatch(text):
+        raise Mistake(
+            f"{text} is ambiguous",
+            f'Write a list as [1, 2], a range as {{low: 1, high: 8}}, or text as ["{text}"].',
+        )
 
 
 def _range_end(value: object) -> int | float:
@@ -38,11 +50,8 @@ class SpaceEntry(Record):
     @classmethod
     def expand(cls, data: Any, info: ValidationInfo) -> Any:
         typed = isinstance(info.context, Document) and info.context.path
-        if typed and isinstance(data, str) and _SEVERAL.fullmatch(data):
-            raise Mistake(
-                f"{data} is ambiguous",
-                f'Write a list as [1, 2], a range as {{low: 1, high: 8}}, or text as ["{data}"].',
-            )
+        if typed and isinstance(data, str):
+            refuse_several(data)
         if isinstance(data, dict):
             return data
         return {"values": data if isinstance(data, list | tuple | None) else [data]}

@@ -40,6 +40,8 @@ def read_lines(path: Path) -> list[bytes]:
     lines = [line.removesuffix(b"\r") for line in _lines(content)]
     if not any(map(bytes.strip, lines)):
         raise BadInput(f"{path} has no text.", "Give a file with one input on each line.")
+    if len(lines) == 1 and b"\r" in lines[0]:
+        raise BadInput(f"{path} ends its lines in carriage returns.", "Save it with LF or CRLF.")
     return lines
 
 

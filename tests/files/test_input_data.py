@@ -128,6 +128,7 @@ def test_what_is_no_file_of_requests_is_named():
     assert "données.json is empty" in refusal(read, "# none yet\n")
     assert "not UTF-8" in refusal(read, KINDS["KServe"](ROWS[1:]).encode("utf-16-le"))
     assert "it is a folder. Name one file." in refusal(read, None, path=str(FOLDER))
+    assert "is a table" in refusal(read, None, path=str(save("1,2\n3,4\n", "rows.CSV")))
     assert "is compressed" in refusal(read_bodies, save(b"\x1f\x8b", "bodies.json.gz"))
 
 

@@ -80,6 +80,8 @@ def test_a_profile_means_the_same_however_it_is_saved_or_spelt(way):
         (COMMAND, "./serve.sh --port {port} --workers '{workers}'"),
         (COMMAND, "|\n    ./serve.sh --port {port} \\\n      --workers {workers}"),
         (COMMAND, ">\n    ./serve.sh --port {port}\n    --workers {workers}"),
+        (COMMAND, "./serve.sh \\\n    --port {port}\\\n    --workers \\\n    {workers}"),
+        (COMMAND, ">\n    ./serve.sh --port {port} \\\n    --workers {workers}"),
         ("kind: command", "kind: Command"),
         ("[host, server]", "Host, SERVER"),
         ("[3, 224]", "[3,224]"),
@@ -112,6 +114,7 @@ def test_quotes_keep_what_is_in_them():
     assert spec.server.signature == f"a{NBSP}b"
     words = study(changed(COMMAND, "sh -c 'exec $APP > log' \"a | b\"")).server.command
     assert words == ("sh", "-c", "exec $APP > log", "a | b")
+    assert study(changed(COMMAND, r"./my\ app 'a \ b'")).server.command == ("./my app", r"a \ b")
 
 
 @pytest.mark.parametrize(("typed", "words"), [('""', ()), ("", None), ("tini --", ("tini", "--"))])
@@ -137,6 +140,7 @@ def test_a_demo_in_capitals_is_no_path():
         ("workers: 2", "workers: 1,5", 11, "baseline.workers: 1,5 is ambiguous"),
         ("1000", "1,000", 13, "1,000 is ambiguous"),
         ("1000", "1.000", 13, "1.000 is ambiguous"),
+        ("concurrency: 1000", "request_rate: 1.500", 13, "ambiguous: write 1.5 or 1500"),
         ("1000", "1 000", 13, "write nothing between its thousands"),
         ("1000", "010", 13, "can mean octal"),
         ("90s", "1m30", 21, "1m30 has no unit"),
@@ -186,6 +190,38 @@ def test_what_is_unclear_gets_its_line_and_its_cause(old, new, line, words):
     said = refusal(study, changed(old, new))
     assert said.startswith(f"{FOLDER}/study.yaml, line {line}: ")
     assert words in said
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *(f"1{DASH}8", "1 2 4", "(1, 2, 4)", "0.5 to 2", "1 .. 8"),
+        *(
+            "[1 2 4]",
+            "[1; 2; 4]",
+            "[1\uff0c2]",
+            "[1-8]",
+            "\n    -1\n    -2",
+            "\n    \u2022 1\n    \u2022 2",
+        ),
+    ],
+)
+def test_a_mistyped_list_or_range_does_not_pin_a_knob(typed):
+    said = refusal(study, changed("{low: 1, high: 8, log: true}", typed))
+    assert "line 10: space.arenas" in said
+    assert "is ambiguous. Write a list as [1, 2]" in said
+
+
+@pytest.mark.parametrize("typed", ["-1", "1.2.3", "2x4", "0:1", "1e-3", '["1-8"]', "[0-3, 4-7]"])
+def test_text_with_numbers_in_it_is_a_value(typed):
+    values = study(changed("{low: 1, high: 8, log: true}", typed)).space["arenas"].values
+    assert ", ".join(values) == typed.strip('["]')
+
+
+@pytest.mark.parametrize(("typed", "value"), [("ON", 1), ("true", 1), ("No", 0), ("1.0", 1)])
+def test_a_switch_takes_the_words_for_on_and_off(typed, value):
+    path = save(f"format: 1\nsettings: {{kernel.sched_cluster: {typed}}}", "p.yaml")
+    assert repr(load_profile(str(path)).settings["kernel.sched_cluster"]) == repr(value)
 
 
 def test_an_escape_that_is_no_character_is_refused():

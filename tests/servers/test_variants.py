@@ -180,6 +180,7 @@ def test_doctor_says_what_the_server_would_refuse(name):
         ('"010"', "octal"),
         ("1.000", "not a whole number"),
         ("32k", "no unit"),
+        ("\u20131", "Write `-1`"),
         ("\u201c32\u201d", "with no quotes"),
     ],
 )
@@ -210,6 +211,23 @@ def test_a_file_past_a_limit_is_refused(name, change, cause):
 def test_a_comment_that_swallows_lines_is_named(name):
     (remark,) = remarks(opened(name, lambda text: f"{text}# old\rmax_batch_size: 1\r"))
     assert "carriage return" in remark.cause
+
+
+def test_thousands_in_a_list_are_not_taken_for_two_sizes_in_silence():
+    def sizes(typed):
+        return opened("batching", lambda text: text.replace("32", "500").replace("8, 500", typed))
+
+    with pytest.raises(BadInput, match="line 3: `1,000` is ambiguous"):
+        sizes("1,000")
+    (remark,) = remarks(sizes("1, 2,500"))
+    assert (remark.line, remark.remedy[:12]) == (3, "Write `2500`")
+    assert not remarks(sizes("2,250,500"))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_markdown_fence_is_named(name):
+    with pytest.raises(BadInput, match="line 1: This line is a Markdown fence"):
+        opened(name, lambda text: f"```protobuf\n{text}```\n")
 
 
 def test_an_empty_file_is_named():

@@ -76,6 +76,7 @@ def test_lines_are_read_as_people_save_them():
     assert read_lines(as_saved_on_windows(text)) == text
     for content, words in (
         (b" \n\n", "has no text"),
+        (b"a\rb\r", "carriage returns"),
         ("a\n".encode("utf-16"), "line 1: not UTF-8"),
         ("a\né\n".encode("latin-1"), "line 2: not UTF-8"),
     ):
@@ -174,11 +175,13 @@ def test_the_script_splits_and_merges_the_same_way(script, name, replicas, count
         (":", ("in é.txt", "new"), 1, "wrote no output"),
         ("cat", ("absent", "new"), 2, "Cannot read absent"),
         ("cat", ("in é.txt", "absent/new"), 2, "Cannot write absent/new"),
+        ("cat", ("wide.txt", "new"), 2, "is UTF-16"),
         ("cat", (), 2, "INPUT and OUTPUT"),
     ],
 )
 def test_a_script_that_fails_writes_nothing(script, command, files, code, words):
     as_saved_on_windows(LINES)
+    Path("wide.txt").write_text("a\nb\n", encoding="utf-16")
     done = subprocess.run([script(command), *files], capture_output=True, text=True)
     assert done.returncode == code and words in done.stderr and not Path("new").exists()
 

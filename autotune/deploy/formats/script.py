@@ -36,7 +36,7 @@ def server_bundle(profile: Profile, host: Host, out: Path) -> Bundle:
             f'[ "$({whoami})" = {shlex.quote(user)} ] || {{ echo {refusal} >&2; exit 1; }}'
         )
     if launch.files or launch.links:
-        lines.append('here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)')
+        lines.append('here=$(dirname -- "$(readlink -f -- "$0")")')
     port = f'"${{PORT:-{server.default_port}}}"'
     given = ('"$here"', port, server.port_step)
     lines.append(

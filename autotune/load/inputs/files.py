@@ -20,6 +20,7 @@ from autotune.load.tensors import DEFAULT_SIGNATURE, Signature, Tensors
 from autotune.load.tfrecord import is_tfrecord, parse_warmup_requests
 from autotune.units import format_size
 
+_TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet")
 _UNREADABLE = (
     *(ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error),
     RuntimeError,  # a password, or a compression that zipfile lacks
@@ -31,6 +32,11 @@ def read_requests(
 ) -> tuple[Iterator[Request], bool]:
     """The file's requests for the `wanted` signature, and whether they are only a table of rows."""
     content = read_bytes(path, MOST_DATA_BYTES)
+    if path.suffix.lower() in _TABLES:
+        raise BadInput(
+            f"{path} is a table, which gives no types or shapes.",
+            "Give JSON request bodies, perf_analyzer's JSON, or an .npz file from numpy.savez.",
+        )
     if is_tfrecord(content):  # first, since a record's length may spell anything
         return _from_warmup(content, path, signature, wanted), False
     if content.startswith(b"PK"):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -109,8 +110,26 @@ class _Reader:
             else:
                 if not written.colon and not fields[name].message_type:
                     self.wrong(written.start, f"{name} has no colon.", f"Write `{name}:`.")
+                if self.splits_thousands(written):
+                    self.file.unread.add((*key, name))
+                    continue
                 for item in written.items:
                     self.add(item, fields[name], message, (*key, name))
+
+    def splits_thousands(self, written: Field) -> bool:
+        """[1,000] is a mistake. [250, 1,500] is three sizes to the server, and gets a warning."""
+        text = self.file.text
+        pairs = [(a.start, text[a.start : b.end]) for a, b in pairwise(written.items)]
+        for offset, both in pairs:
+            if re.fullmatch(r"\d{1,3},\d{3}", both):
+                cause = f"`{both}` is ambiguous: in a list, a comma ends a value."
+                remedy = f"Write `{both.replace(',', '')}`, or put a space after the comma."
+                if ",0" in both:
+                    self.wrong(offset, cause, remedy)
+                    return True
+                if "batch_size" in written.name and any(", " in other for _, other in pairs):
+                    self.file.warnings.append(self.file.remark_at(offset, cause, remedy))
+        return False
 
     def unknown(self, written: Field, fields: list[str], key: Key) -> None:
         name, remedy = written.name, self.dialect.unknown

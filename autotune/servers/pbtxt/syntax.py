@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     rf"""(?P<blank>[ \t\r\n\f\v]+|\#[^\n]*|\A{BOM})
     |(?P<odd_blank>[\s\u200b\ufeff])
     |(?P<odd_comment>//[^\n]*|/\*[\s\S]*?(?:\*/|\Z))
+    |(?P<fence>```[^\n]*)
     |(?P<text>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')
     |(?P<curly>[{CURLY}"'][^{CURLY}"\n]*[{CURLY}"])
     |(?P<open_text>[{CURLY}"'][^\r\n,\]}}]*)
@@ -92,6 +93,8 @@ class _Parser:
                 odd_blanks.append(match)
             elif kind == "odd_comment":
                 self.slip(match.start(), f"`{match[0][:2]}` starts no comment.", "Use `#`.")
+            elif kind == "fence":
+                self.slip(match.start(), "This line is a Markdown fence.", "Remove it.")
             elif kind != "blank":
                 self.tokens.append(Token(kind, match[0], *match.span()))
         if odd_blanks:

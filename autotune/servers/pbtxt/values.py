@@ -60,6 +60,8 @@ def what_is_wrong(source: str, kind: str, known: Any) -> tuple[str, str]:
         return f"{shown} is ambiguous: a leading zero means octal here.", "Leave the zero out."
     if re.fullmatch(r"[+-]?\d+,[\d,.]+", bare):
         return f"{shown} is ambiguous.", "Write numbers with no commas in them."
+    if bare[:1] in "\u2013\u2014\u2212" and bare[1:].isdecimal():
+        return f"{shown} has a dash in place of a minus sign.", f"Write `-{bare[1:]}`."
     if kind in ("curly", "open_text"):
         return f"{shown} must be a number, with no quotes.", f"Write `{name}: {bare}`."
     if known.type in (known.TYPE_FLOAT, known.TYPE_DOUBLE):

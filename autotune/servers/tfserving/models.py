@@ -94,7 +94,7 @@ class Models:
             cause = f"TF Serving refuses the base_path of {entry.name}, which is not a full path"
             if folder is None:
                 raise as_error(self._remark(at, "base_path", f"{cause}.", "Start it with a /."))
-            entry.base_path = os.path.abspath(folder / base)
+            entry.base_path = os.path.abspath(folder / os.path.expanduser(base))
             cause += ", though a study reads it from this file's folder."
             remedy = f'Write "{entry.base_path}".'
             self._file.warnings.append(self._remark(at, "base_path", cause, remedy))

@@ -118,7 +118,8 @@ def find_model(path: Path) -> ModelFolder:
     path = Path(os.path.abspath(path))
     if not os.access(path, os.R_OK):
         raise BadInput(
-            f"{path} does not exist, or cannot be read.", "Give --model a Triton model's folder."
+            f"{path} does not exist, or cannot be read.",
+            "Give a Triton model's folder, as --model or in the file's server.model.",
         )
     if not path.is_dir():
         return _from_file(path)

@@ -60,7 +60,8 @@ def mistakes(model: ModelFolder, file: ProtoFile) -> Iterator[Remark]:
         yield file.remark(
             ("name",),
             f"`{file.spelt('name')}` differs from the folder's name, {model.name}.",
-            f'Write `name: "{model.name}"`, or rename the folder.',
+            f'Write `name: "{model.name}"`, or rename the folder. '
+            "If it is served through a link, give the link's whole path.",
         )
     if file.is_sure("backend") and file.is_sure("platform"):
         yield from _backend(model, file)
