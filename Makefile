@@ -27,7 +27,7 @@ test: $(INSTALLED) triton
 	$(BIN)/python -m compileall -q autotune
 	$(BIN)/pytest -n 3 --dist worksteal
 
-# Real Triton, ONNX Runtime and CTranslate2; and PostgreSQL, Chromium and Compose where installed.
+# TensorFlow, Triton and the runtimes; and PostgreSQL, Chromium and Compose where installed.
 test-engines: $(INSTALLED) triton
 	$(BIN)/pytest -m engines -n 2 --dist worksteal
 

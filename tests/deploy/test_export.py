@@ -118,6 +118,14 @@ def test_a_profile_without_a_server_gives_a_drop_in(host):
     verify_units("out")
 
 
+def test_a_link_to_the_script_finds_the_files_beside_the_script(exported):
+    server = {"kind": "tfserving", "model": "/models/r", "model_version": 7, "binary": "/bin/echo"}
+    exported("server", {"enable_batching": True}, server=server, server_cpus=None)
+    Path("linked").symlink_to("out/start.sh")
+    said = subprocess.run("./linked", capture_output=True, text=True, check=True).stdout
+    assert f"--model_config_file={Path('out/models.config').resolve()} " in said
+
+
 def test_awkward_text_stays_text(exported, tmp_path):
     folder, record = tmp_path / "a 100% $dir 'x'", tmp_path / "record"
     keys = {"server": recording_server(folder, record), "server_cpus": None}

@@ -45,7 +45,8 @@ def test_a_user_with_no_root_and_no_home_gets_a_study_without_kernel_knobs(folde
         argv = [*AS_NOBODY, *AUTOTUNE, *args, "--host-root", root]
         return subprocess.run(argv, cwd=folder, env=environment, capture_output=True, text=True)
 
-    done = autotune("study", "--config", study, "--json")
+    # This user cannot tell that the servers of other tests belong to other hosts.
+    done = autotune("study", "--config", study, "--json", "--beside-live")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["baseline"]["metrics"]["requests"] > 0
     assert "not root" in done.stderr

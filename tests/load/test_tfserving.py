@@ -172,6 +172,7 @@ def test_tensorflow_itself_is_never_imported():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.engines
 def test_bench_loads_the_embedded_engine(wide_deep):
     with serving(wide_deep, "--grpc_max_threads=16") as engine:
         flags = ("--protocol", "tfserving-grpc", "-u", engine.address, "-m", "wide_deep", "-b", "8")

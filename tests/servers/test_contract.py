@@ -28,7 +28,7 @@ DEMAND = Demand(rows=8, in_flight=48, concurrency=48)
 SHARE = Share(4, DEMAND, private=True, cores=tuple(frozenset({cpu}) for cpu in range(4)))
 
 FORMS = [*SERVER_KINDS, "embedded", "completion"]
-ENGINES = ("triton", "onnxruntime", "ctranslate2")
+ENGINES = ("embedded", "triton", "onnxruntime", "ctranslate2")
 
 
 @pytest.fixture(params=FORMS)

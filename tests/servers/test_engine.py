@@ -27,6 +27,8 @@ from autotune.servers.tfserving.saved_model import WARMUP_FILE, read_saved_model
 from tests.host.trees import wait_until
 from tests.servers.support import CASES, captured, signatures_in
 
+pytestmark = pytest.mark.engines
+
 ENGINE = [sys.executable, "-m", "autotune.engines.tfserving", "--max_num_load_retries=0"]
 TYPES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "int32": "DT_INT32", "int64": "DT_INT64"}
 

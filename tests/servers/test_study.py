@@ -3,12 +3,15 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.servers.support import hollow_model, without_real_server
 from tests.support import autotune, autotune_json
 
 QUICK = ["--warmup", "0s", "--duration", "300ms"]
 
 
+@pytest.mark.engines
 def test_the_demo_runs_on_the_embedded_engine_and_its_result_ships(
     wide_deep, demo_cache, monkeypatch
 ):

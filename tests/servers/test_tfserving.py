@@ -38,6 +38,7 @@ def argv_of(server, settings, share):
     return [fill(word, {symbol: symbol.name for symbol in Symbol}) for word in process.argv]
 
 
+@pytest.mark.engines
 def test_a_study_starts_the_real_binary_privately_on_one_version(tmp_path, stand_in):
     base = tmp_path / 'my "modèls"' / "rank er"
     hollow_model(base / "2"), hollow_model(base / "10")
@@ -153,6 +154,7 @@ def test_a_wrong_model_is_refused_at_once(path, keys, words, tmp_path):
     assert words in f"{error.value.message} {error.value.remedy}"
 
 
+@pytest.mark.engines
 def test_a_model_without_its_weights_is_refused(wide_deep, tmp_path):
     (tmp_path / "1").mkdir()
     (tmp_path / "1" / "saved_model.pb").symlink_to(wide_deep / "1" / "saved_model.pb")
@@ -181,6 +183,7 @@ def test_the_embedded_engine_differs_only_in_the_start_of_its_argv(stand_in):
     assert real.launch(BATCH, share).files == embedded.launch(BATCH, share).files
 
 
+@pytest.mark.engines
 def test_the_tuner_never_imports_tensorflow(wide_deep):
     code = (
         "import sys; from autotune.servers.catalog import *;"
