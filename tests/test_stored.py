@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.host.trees import put
 from tests.support import DATA, REPO, autotune, autotune_json
 
 STORED = DATA / "format-1"
@@ -75,7 +76,8 @@ def test_a_servers_profile_starts_it_with_the_same_settings(demo_cache):
 @pytest.mark.skipif(
     platform.machine() != "x86_64", reason="a study resumes on its own kind of host"
 )
-def test_a_killed_study_resumes_where_it_stopped():
+def test_a_killed_study_resumes_where_it_stopped(host_root):
+    put(host_root, "proc/cpuinfo", "model name\t: AMD EPYC")  # the CPU that it began on
     before = autotune_json("trials", "unfinished", "--all")["trials"]
     assert sum(run["role"] == "confirm" and run["state"] == "ok" for run in before) == 5
 

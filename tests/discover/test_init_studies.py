@@ -79,7 +79,7 @@ def test_from_tf_serving_with_its_own_files(tmp_path, monkeypatch):
             study = ("study", "--config", "study.yaml", "--trials", 2)
             assert "yours to fill in" in autotune(*study, expect=2).stderr
             result = autotune_json(*study, *LOAD, "--time-budget", "20s")
-            assert [own for _, own in listening([live.pid])] == [port]
+            assert [own.port for own in listening([live.pid])] == [port]
         finally:
             live.kill()
     assert contents("own") == before
