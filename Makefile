@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo triton test test-engines lint test-kernels soak release-check
+.PHONY: install demo triton test test-studies test-engines lint test-kernels soak release-check
 .PHONY: bench bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
 .PHONY: bench-hosts bench-reading bench-start
 
@@ -26,6 +26,10 @@ triton: $(INSTALLED)
 test: $(INSTALLED) triton
 	$(BIN)/python -m compileall -q autotune
 	$(BIN)/pytest -n 3 --dist worksteal
+
+# The longer studies of the test server: resuming, verifying, limits and replicas.
+test-studies: $(INSTALLED)
+	$(BIN)/pytest -m studies -n 3 --dist worksteal
 
 # TensorFlow, Triton and the runtimes; and PostgreSQL, Chromium and Compose where installed.
 test-engines: $(INSTALLED) triton

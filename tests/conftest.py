@@ -10,6 +10,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A server that a wider fixture starts then belongs to no test's host, so no study sees it as live.
 os.environ["AUTOTUNE_HOST_ROOT"] = "/no-host"
+# The threads of numpy and scipy spin as they start, which is a fifth of a short command's CPU.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)

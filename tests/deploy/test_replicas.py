@@ -118,6 +118,7 @@ def fails(call, *arguments):
     return False
 
 
+@pytest.mark.studies
 def test_a_study_of_replicas_and_then_the_same_set_from_run_and_the_script(host, tmp_path):
     record = tmp_path / "starts"
     keys = {"space": {"replicas": [1, 2], "workers": 4}, "baseline": {"workers": 4}, "trials": 2}

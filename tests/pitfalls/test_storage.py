@@ -40,6 +40,7 @@ def running_until_start(number, study):
             tuner.kill()
 
 
+@pytest.mark.studies
 def test_a_killed_trial_is_closed_and_gets_one_more_start_on_the_same_host(tmp_path, host_root):
     space, baseline = {"workers": 4, "pause": [0, 600]}, {"pause": 0}
     flags = ("--start-s", "{pause}", "--record", "starts.jsonl")
@@ -63,6 +64,7 @@ def test_a_killed_trial_is_closed_and_gets_one_more_start_on_the_same_host(tmp_p
     assert len(starts()) == 3
 
 
+@pytest.mark.studies
 def test_readers_see_a_running_study_and_leave_it_alone(tmp_path):
     study = toy_study(tmp_path, "--gate", "go", "--record", "starts.jsonl", trials=1)
     with running_until_start(1, study) as tuner:

@@ -31,6 +31,7 @@ def test_the_demo_runs_on_the_embedded_engine_and_its_result_ships(
     assert "Engine: embedded" in autotune("compare", "baseline", "best").stdout
 
 
+@pytest.mark.engines
 def test_damaged_weights_end_the_study_at_its_first_start(wide_deep, tmp_path):
     model = Path(shutil.copytree(wide_deep, tmp_path / "broken"))
     next(model.glob("*/variables/*.data-*")).write_bytes(b"cut short")
@@ -40,6 +41,7 @@ def test_damaged_weights_end_the_study_at_its_first_start(wide_deep, tmp_path):
     assert len(autotune_json("trials")["trials"]) == 1
 
 
+@pytest.mark.studies
 def test_a_resume_keeps_its_version_and_refuses_a_changed_model(tmp_path, stand_in):
     version = hollow_model(tmp_path / "ranker" / "1")
     words = ["study", "--server", "tfserving", "--model", version.parent, "--name", "one"]

@@ -86,6 +86,7 @@ def test_only_the_true_knob_is_recommended_and_every_command_reads_the_result(tm
 
 
 @pytest.mark.parametrize("snapshot", SNAPSHOTS)
+@pytest.mark.studies
 def test_a_study_varies_the_knobs_that_the_kernel_has_and_puts_them_back(tmp_path, snapshot):
     root = make_host_root(tmp_path / snapshot, snapshot)
     thp = root / "sys/kernel/mm/transparent_hugepage/enabled"
@@ -119,6 +120,7 @@ def test_a_study_varies_the_knobs_that_the_kernel_has_and_puts_them_back(tmp_pat
     assert "\x1b" not in done.stdout
 
 
+@pytest.mark.studies
 def test_a_killed_study_resumes_with_its_finished_runs_and_its_pairs(tmp_path):
     study = toy_study(tmp_path, "--record", tmp_path / "starts.jsonl", space={"workers": [1, 4]})
     command = [*AUTOTUNE, "study", "--config", study, "--name", "cut"]
@@ -154,6 +156,7 @@ def test_a_killed_study_resumes_with_its_finished_runs_and_its_pairs(tmp_path):
     assert trials[1].params == {"workers": 4}
 
 
+@pytest.mark.studies
 def test_an_outside_write_voids_the_trial_which_is_then_made_again(tmp_path, host_root):
     knob = host_root / "proc/sys/kernel/sched_child_runs_first"
     load = {"concurrency": 4, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "1s"}
@@ -192,6 +195,7 @@ def test_a_command_that_never_serves_is_a_failure_and_can_be_mended_under_the_sa
     assert autotune_json(*words)["baseline"]["metrics"]["requests"] > 0
 
 
+@pytest.mark.studies
 def test_answers_that_vary_by_themselves_are_not_held_against_a_trial(tmp_path):
     for when in ("request", "start"):
         study = toy_study(tmp_path, "--random", when, space={"workers": [1, 4]})
@@ -200,6 +204,7 @@ def test_answers_that_vary_by_themselves_are_not_held_against_a_trial(tmp_path):
         assert any("Answers were not checked for y" in note for note in result["notes"])
 
 
+@pytest.mark.studies
 def test_verify_finds_a_gain_where_the_profile_is_applied_and_says_when_it_is_worse(
     tmp_path, host_root
 ):
@@ -238,6 +243,7 @@ def test_verify_finds_a_gain_where_the_profile_is_applied_and_says_when_it_is_wo
     assert autotune_json("trials")["study"] == "earlier"
 
 
+@pytest.mark.studies
 def test_a_full_disk_loses_no_finished_run(tmp_path):
     def room_for_a_few_runs():
         resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, 16_000))

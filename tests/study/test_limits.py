@@ -23,6 +23,7 @@ def test_with_nothing_feasible_the_nearest_miss_is_shown_and_nothing_is_exported
     assert not Path("p.yaml").exists()
 
 
+@pytest.mark.studies
 def test_a_baseline_that_dies_leaves_the_verdict_to_the_limits(tmp_path):
     study = toy_study(tmp_path, space={"workers": [4]}, baseline={"workers": 16})
     result = autotune_json("study", "--config", study)
@@ -30,6 +31,7 @@ def test_a_baseline_that_dies_leaves_the_verdict_to_the_limits(tmp_path):
     assert result["gain"] is None
 
 
+@pytest.mark.studies
 def test_the_fastest_settings_do_not_win_when_they_break_the_memory_limit(tmp_path):
     study = toy_study(tmp_path, "--megabytes-per-worker", 50, "--reply-ms", 20)
     result = autotune_json("study", "--config", study, "--memory-limit", "170MiB")
@@ -48,6 +50,7 @@ def test_errors_count_against_a_trial_unless_they_are_allowed(tmp_path):
     assert lenient["baseline"]["metrics"]["errors"] > 0
 
 
+@pytest.mark.studies
 def test_a_lower_p99_is_a_positive_gain(tmp_path):
     load = {"request_rate": 100, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "200ms"}
     study = toy_study(tmp_path, "--reply-ms", 60, space={"workers": [1, 4]}, load=load)
@@ -57,6 +60,7 @@ def test_a_lower_p99_is_a_positive_gain(tmp_path):
     assert result["gain"]["percent"] > 0
 
 
+@pytest.mark.studies
 def test_a_latency_limit_alone_finds_the_highest_rate_below_the_capacity(tmp_path):
     study = toy_study(tmp_path, "--slots", 2, baseline={"workers": 4}, trials=1)
     result = autotune_json("study", "--config", study, "--slo", "p50=80ms", "--duration", "500ms")
