@@ -35,6 +35,8 @@ def test_only_the_true_knob_is_recommended_and_every_command_reads_the_result(tm
     study = toy_study(
         tmp_path,
         *("--colour", "{colour}", "--mode", "{mode}", "--record", tmp_path / "starts.jsonl"),
+        # Slow replies keep a busy host's jitter below the smallest gain that is worth a change.
+        *("--reply-ms", 80),
         space={"workers": [1, 4, 16], "colour": ["red", "=[bold]blue"], "mode": ["exact", "fast"]},
         baseline={"workers": 1, "colour": "red", "mode": "exact"},
         trials=12,
