@@ -74,8 +74,10 @@ def test_the_wheel_runs_the_demo(wheel):
 
 
 def test_a_git_url_runs_the_demo_and_brings_the_extras():
-    autotune = installed_with_pip(f"autotune[all] @ git+{REPO.as_uri()}")
+    autotune = installed_with_pip(f"git+{REPO.as_uri()}")
     check_the_demo(autotune)
+    url = REPO.as_uri().replace("://", "://localhost")
+    run("env/bin/pip", "install", "--quiet", f"autotune[all] @ git+{url}")
     check_short_study(autotune, "ctranslate2")
 
 
