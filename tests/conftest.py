@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,10 @@ settings.load_profile("seeded")
 os.environ["AUTOTUNE_HOST_ROOT"] = "/no-host"
 # The threads of numpy and scipy spin as they start, which is a fifth of a short command's CPU.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# Under nohup or `&`, children would ignore these too. They do not inherit a handler.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -171,11 +171,11 @@ def test_a_preload_that_did_not_load_is_named(run):
 def test_the_server_runs_under_the_named_account(run):
     with pytest.raises(BadInput, match="no account"), run(shell(":", user="no-such-user")):
         pass
-    process = shell('id -u; cat "$1/a"', (Symbol.FILES,), user="nobody")
     if os.geteuid() != 0:
-        with pytest.raises(BadInput, match="only root"), run(process):
+        with pytest.raises(BadInput, match="only root"), run(shell(":", user="root")):
             pass
         return
+    process = shell('id -u; cat "$1/a"', (Symbol.FILES,), user="nobody")
     with run(process, files={"a": "readable\n"}):
         assert logged(2) == [str(pwd.getpwnam("nobody").pw_uid), "readable"]
 
