@@ -123,7 +123,9 @@ def wait_for_moment(tuner, terminal, starts, rng):
     """Mostly some way into the trials, and now and then during start-up."""
     shown, early, delay = b"", rng.random() < 0.15, rng.uniform(0, 1.5)
     wait_until(lambda: os.tcgetpgrp(terminal.fileno()) == tuner.pid)
-    while not early and server_starts() == starts and tuner.poll() is None:
+    # Now and then a whole run goes by first, or on a slow host the study would never get on.
+    wanted = starts + rng.choice((1, 1, 2))
+    while not early and server_starts() < wanted and tuner.poll() is None:
         shown += read_some(terminal)
     deadline = time.monotonic() + delay
     while time.monotonic() < deadline:
