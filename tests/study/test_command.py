@@ -184,6 +184,7 @@ def test_a_server_that_never_listens_ends_the_study_at_its_deadline(tmp_path):
     assert not Path(f"/proc/{start['pid']}").exists()
 
 
+@pytest.mark.studies
 def test_a_command_that_never_serves_is_a_failure_and_can_be_mended_under_the_same_name(tmp_path):
     needed = tmp_path / "needed"
     study = toy_study(tmp_path, "--record", "starts.jsonl", "--watch", needed, trials=1)
@@ -262,6 +263,7 @@ def test_a_full_disk_loses_no_finished_run(tmp_path):
     assert autotune_json("trials", "--all")["trials"][: len(kept)] == kept
 
 
+@pytest.mark.studies
 def test_a_hopeless_trial_is_stopped_early(tmp_path):
     load = {"concurrency": 8, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "2s"}
     space, baseline = {"workers": 4, "ms": [10, 100]}, {"ms": 10}
@@ -272,6 +274,7 @@ def test_a_hopeless_trial_is_stopped_early(tmp_path):
     assert cut["metrics"]["seconds"] < whole["metrics"]["seconds"]
 
 
+@pytest.mark.studies
 def test_a_busy_neighbour_is_recorded_and_warned_of(tmp_path):
     cpu = min(os.sched_getaffinity(0))
     study = toy_study(tmp_path, trials=1, server_cpus=str(cpu))
@@ -286,6 +289,7 @@ def test_a_busy_neighbour_is_recorded_and_warned_of(tmp_path):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the rule protects root")
+@pytest.mark.studies
 def test_root_runs_no_stored_command_that_another_user_could_have_edited(tmp_path):
     words = ["--config", toy_study(tmp_path, trials=1)]
     autotune("study", *words, "--name", "open")

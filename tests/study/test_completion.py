@@ -197,6 +197,7 @@ def test_an_interrupted_script_does_not_pass_for_done(script):
 
 
 @two_cores
+@pytest.mark.studies
 def test_a_study_tries_replicas_unasked_and_run_starts_the_same(host_root):
     make_machine(host_root, ["10"], 2, 1)
     lines = [b"line %d" % number for number in range(4)]

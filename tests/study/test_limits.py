@@ -13,6 +13,7 @@ from autotune.study.runs import Check, Run
 from tests.support import autotune, autotune_json, toy_study
 
 
+@pytest.mark.studies
 def test_with_nothing_feasible_the_nearest_miss_is_shown_and_nothing_is_exported(tmp_path):
     flags = ("--objective", "throughput", "--slo", "p50=2ms")
     result = autotune_json("study", "--config", toy_study(tmp_path), *flags, expect=3)
@@ -41,6 +42,7 @@ def test_the_fastest_settings_do_not_win_when_they_break_the_memory_limit(tmp_pa
     assert result["best"]["settings"]["workers"] != 4
 
 
+@pytest.mark.studies
 def test_errors_count_against_a_trial_unless_they_are_allowed(tmp_path):
     study = toy_study(tmp_path, "--fail-every", 10, baseline={"workers": 4}, trials=1)
     strict = autotune_json("study", "--config", study, expect=3)
