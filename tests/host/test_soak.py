@@ -76,8 +76,6 @@ class Soak:
                 stdout=slave,
                 stderr=slave,
                 env=os.environ | {"SOAK": str(self.folder), "TMPDIR": self.temp, "TERM": "xterm"},
-                # A terminal's job hears Ctrl-C, even if these tests were started deaf to it.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
             os.close(slave)
             try:
