@@ -69,6 +69,17 @@ def ask(address, name, x):
         return client.infer(name, [tensor.set_data_from_numpy(x)]).as_numpy("y")
 
 
+def batches_run(address, rows):
+    """How many batches of each size `m` ran. Triton answers first, and counts a moment later."""
+
+    def counted():
+        [counts] = get_json(address, "/v2/models/m/stats", 5)["model_stats"]
+        sizes = {b["batch_size"]: b["compute_infer"]["count"] for b in counts["batch_stats"]}
+        return sum(size * count for size, count in sizes.items()) >= rows and sizes
+
+    return wait_until(counted)
+
+
 def stubs():
     children = psutil.Process().children(recursive=True)
     return [each for each in children if each.name().startswith("triton_python")]
@@ -139,8 +150,7 @@ def test_each_request_of_a_merged_batch_gets_its_own_rows(tmp_path, started):
     requests = [np.random.default_rng(n).random((n, 5), np.float32) for n in (1, 2, 3)]
     with started(folder) as (_, running), ThreadPoolExecutor(3) as pool:
         answers = list(pool.map(lambda x: ask(running.address, "m", x), requests))
-        [counts] = get_json(running.address, "/v2/models/m/stats", 5)["model_stats"]
-    assert (counts["inference_count"], counts["execution_count"]) == (6, 1)
+        assert batches_run(running.address, rows=6) == {6: 1}
     for x, y in zip(requests, answers, strict=True):
         np.testing.assert_array_equal(y, -x)
 
@@ -190,8 +200,7 @@ def test_a_model_that_calls_another_finds_it_loaded_and_no_cache_answers(tmp_pat
     with started(folder) as (server, running):
         for _ in range(2):
             assert ask(running.address, "m", np.ones(1, np.float32)).tolist() == [-1]
-        [counts] = get_json(running.address, "/v2/models/m/stats", 5)["model_stats"]
-    assert counts["execution_count"] == 2
+        assert batches_run(running.address, rows=2) == {1: 2}
     assert "response cache of m is off" in " ".join(map(str, server.problems()))
 
 
