@@ -29,12 +29,13 @@ def reading(truth, seed, number, noise, drift=False):
     return truth * math.exp(random.Random(f"{seed}/{number}").gauss(0, noise) + wander)
 
 
-def lab_for(landscape, seed, noise, budget, drift=False, store=None):
+def lab_for(landscape, seed, noise, budget, drift=False, store=None, baseline_s=1):
+    """A start takes a second, and one of the baseline takes `baseline_s`."""
     store = store or Store(optuna.create_study(direction="maximize"))
     clock = [0.0]
 
     def measure(run, rival):
-        clock[0] += 1
+        clock[0] += baseline_s if run.settings == landscape.space.baseline else 1
         if (truth := landscape.truth(run.settings)) is None:
             return Outcome(state="infeasible", reason="died")
         score = reading(truth, seed, sum(run.finished for run in store.runs), noise, drift)

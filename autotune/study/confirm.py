@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from autotune.knobs import Settings
 from autotune.stats import Noise, mean_of, pooled_noise
+from autotune.study.budget import FEWEST_PAIRS
 from autotune.study.lab import Lab
 from autotune.study.limits import unproven
 from autotune.study.runs import Run
@@ -17,7 +18,6 @@ from autotune.study.runs import Run
 RISK = 0.05
 EARLY_RISK = 0.02  # shared by the looks before the last
 EARLY_LOOKS = (4, 6, 9, 14, 21, 32)
-FEWEST_PAIRS = 3
 MOST_PAIRS = 48
 SMALLEST_GAIN = math.log(1.01)  # a change must be worth this much to be recommended
 

@@ -62,7 +62,10 @@ class Lab:
         return self._spent_before + self.clock()
 
     def starts_left(self) -> int:
-        return self.budget.starts_left(self.runs, self.spent())
+        return self.budget.starts_left(self.runs, self.spent(), self.space.baseline)
+
+    def pairs_left(self, candidate: Settings) -> int:
+        return self.budget.pairs_left(self.runs, self.spent(), (self.space.baseline, candidate))
 
     def rng(self, purpose: str) -> random.Random:
         return random.Random(f"{self.seed}/{purpose}")

@@ -5,9 +5,8 @@ from statistics import fmean
 
 from autotune.knobs import Settings
 from autotune.study import screen
-from autotune.study.budget import LONGER
+from autotune.study.budget import FEWEST_PAIRS, LONGER
 from autotune.study.confirm import (
-    FEWEST_PAIRS,
     MOST_PAIRS,
     Confirmation,
     confirm,
@@ -53,10 +52,11 @@ def verify(lab: Lab, candidate: Settings) -> None:
 
 def _finish(lab: Lab, candidate: Settings | None) -> None:
     """The confirmation is left out if the budget cannot hold the fewest pairs."""
-    pairs = min(MOST_PAIRS, lab.starts_left() // 2)
     plan = lab.store.recall("confirmation", Confirmation)
-    if not plan and candidate and candidate != lab.space.baseline and pairs >= FEWEST_PAIRS:
-        lab.store.keep("confirmation", plan := plan_confirmation(lab, candidate, pairs))
+    if not plan and candidate and candidate != lab.space.baseline:
+        pairs = min(MOST_PAIRS, lab.pairs_left(candidate))
+        if pairs >= FEWEST_PAIRS:
+            lab.store.keep("confirmation", plan := plan_confirmation(lab, candidate, pairs))
     if plan:
         confirm(lab, plan)
         lab.after_confirming()

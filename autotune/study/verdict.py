@@ -6,9 +6,8 @@ from typing import Literal
 from autotune.files.profile import Gain
 from autotune.knobs import Settings
 from autotune.stats import percent
-from autotune.study.budget import LONGER
+from autotune.study.budget import FEWEST_PAIRS, LONGER
 from autotune.study.confirm import (
-    FEWEST_PAIRS,
     SMALLEST_GAIN,
     Confirmation,
     looks_for,

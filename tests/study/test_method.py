@@ -116,6 +116,18 @@ def test_the_time_budget_covers_every_phase_and_the_confirmation_comes_first(sec
         assert any("Kernel knobs stay at the baseline" in note for note in verdict.notes)
 
 
+@pytest.mark.parametrize(("baseline_s", "seconds"), [(2, 22), (2, 30), (4, 45), (4, 60), (8, 120)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_baseline_that_is_slow_to_measure_keeps_the_budget_and_its_pairs(
+    seed, baseline_s, seconds
+):
+    landscape = landscapes.guide(seed)
+    lab = simulation.lab_for(landscape, seed, 0.03, Budget(seconds), baseline_s=baseline_s)
+    tune(lab)
+    assert lab.spent() <= seconds
+    assert sum(run.role == "confirm" for run in lab.runs) >= 6
+
+
 def test_a_wildly_noisy_baseline_does_not_hide_what_a_change_does():
     space = space_of(knob("main", [1, 2], 1), knob("lesser", [1, 2], 1))
     landscape = Landscape(space, lambda s: s["main"] ** 2 * (1.2 if s["lesser"] == 2 else 1))

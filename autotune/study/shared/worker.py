@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from autotune.study.budget import FEWEST_PAIRS
 from autotune.study.confirm import (
-    FEWEST_PAIRS,
     MOST_PAIRS,
     Confirmation,
     plan_confirmation,
@@ -92,7 +92,8 @@ class Worker:
             half_used = [run for run in lab.runs if run.role == "confirm" and run.finished]
             # The same candidate, at only the risk that the abandoned looks have not used.
             risk = risk_left(confirmation, lab.runs)
-            pairs = max(FEWEST_PAIRS, min(MOST_PAIRS, (lab.starts_left() - 1) // 2))
+            # One is left out, to pay for this host's fresh baseline.
+            pairs = max(FEWEST_PAIRS, min(MOST_PAIRS, lab.pairs_left(confirmation.candidate) - 1))
             if lab.budget.starts:  # the voided runs are given back to it
                 pairs = len(confirmation.candidate_first)
             store.keep("confirmation", plan_confirmation(lab, confirmation.candidate, pairs, risk))
