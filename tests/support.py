@@ -11,6 +11,8 @@ REPO = Path(__file__).parent.parent
 DATA = REPO / "tests" / "data"
 SNAPSHOTS = sorted(path.stem for path in (DATA / "kernel-snapshots").glob("*.json"))
 AUTOTUNE = [sys.executable, "-m", "autotune"]
+# For a test that needs the gain shown. A busy machine can pause for the whole of a shorter run.
+CLEAR_GAIN = {"space": {"workers": [1, 4]}, "duration": "800ms"}
 
 
 def autotune(*args, expect=0, **options):
@@ -35,7 +37,7 @@ def make_host_root(root, snapshot):
     return root
 
 
-def toy_study(folder, *flags, **keys):
+def toy_study(folder, *flags, duration="200ms", **keys):
     """Writes a study file for tests/toy_server.py with its extra `flags`; `keys` replace ours."""
     (folder / "bodies.jsonl").write_text("".join(f'{{"x": {x}}}\n' for x in range(1, 5)))
     command = [sys.executable, "-S", REPO / "tests" / "toy_server.py", "--port", "{port}"]
@@ -49,7 +51,7 @@ def toy_study(folder, *flags, **keys):
             "concurrency": 4,
             "input_data": "bodies.jsonl",
             "warmup": "0s",
-            "duration": "200ms",
+            "duration": duration,
         },
         "trials": 3,
     }

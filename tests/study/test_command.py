@@ -15,7 +15,15 @@ import optuna
 import pytest
 import yaml
 
-from tests.support import AUTOTUNE, SNAPSHOTS, autotune, autotune_json, make_host_root, toy_study
+from tests.support import (
+    AUTOTUNE,
+    CLEAR_GAIN,
+    SNAPSHOTS,
+    autotune,
+    autotune_json,
+    make_host_root,
+    toy_study,
+)
 
 
 def starts(folder):
@@ -124,7 +132,7 @@ def test_a_study_varies_the_knobs_that_the_kernel_has_and_puts_them_back(tmp_pat
 
 @pytest.mark.studies
 def test_a_killed_study_resumes_with_its_finished_runs_and_its_pairs(tmp_path):
-    study = toy_study(tmp_path, "--record", tmp_path / "starts.jsonl", space={"workers": [1, 4]})
+    study = toy_study(tmp_path, "--record", tmp_path / "starts.jsonl", **CLEAR_GAIN)
     command = [*AUTOTUNE, "study", "--config", study, "--name", "cut"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, start_new_session=True
@@ -161,8 +169,7 @@ def test_a_killed_study_resumes_with_its_finished_runs_and_its_pairs(tmp_path):
 @pytest.mark.studies
 def test_an_outside_write_voids_the_trial_which_is_then_made_again(tmp_path, host_root):
     knob = host_root / "proc/sys/kernel/sched_child_runs_first"
-    load = {"concurrency": 4, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "1s"}
-    study = toy_study(tmp_path, "--record", tmp_path / "starts.jsonl", tune=["host"], load=load)
+    study = toy_study(tmp_path, "--record", tmp_path / "starts.jsonl", tune=["host"], duration="1s")
     command = [*AUTOTUNE, "study", "--config", study, "--trials", "1"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as tuner:
         while not (tmp_path / "starts.jsonl").exists() and tuner.poll() is None:
@@ -201,7 +208,7 @@ def test_a_command_that_never_serves_is_a_failure_and_can_be_mended_under_the_sa
 @pytest.mark.studies
 def test_answers_that_vary_by_themselves_are_not_held_against_a_trial(tmp_path):
     for when in ("request", "start"):
-        study = toy_study(tmp_path, "--random", when, space={"workers": [1, 4]})
+        study = toy_study(tmp_path, "--random", when, **CLEAR_GAIN)
         result = autotune_json("study", "--config", study)
         assert result["changes"] == {"workers": 4}
         assert any("Answers were not checked for y" in note for note in result["notes"])
@@ -212,9 +219,8 @@ def test_verify_finds_a_gain_where_the_profile_is_applied_and_says_when_it_is_wo
     tmp_path, host_root
 ):
     thp = host_root / "sys/kernel/mm/transparent_hugepage/enabled"
-    study = yaml.safe_load(
-        toy_study(tmp_path, "--watch", thp, "--record", tmp_path / "starts.jsonl").read_text()
-    )
+    flags = ("--watch", thp, "--record", tmp_path / "starts.jsonl")
+    study = yaml.safe_load(toy_study(tmp_path, *flags, **CLEAR_GAIN).read_text())
     profile = {"format": 1, "server": study["server"], "load": study["load"]}
     good = {
         "settings": {"workers": 4, "transparent_hugepage_mode": "never"},
@@ -251,7 +257,7 @@ def test_a_full_disk_loses_no_finished_run(tmp_path):
     def room_for_a_few_runs():
         resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, 16_000))
 
-    words = ["study", "--config", toy_study(tmp_path, space={"workers": [1, 4]}), "--name", "full"]
+    words = ["study", "--config", toy_study(tmp_path, **CLEAR_GAIN), "--name", "full"]
     done = autotune(*words, expect=1, preexec_fn=room_for_a_few_runs)
     assert "free space" in done.stderr
     kept = [run for run in autotune_json("trials", "--all")["trials"] if run["state"] == "ok"]

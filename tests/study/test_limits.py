@@ -44,7 +44,9 @@ def test_the_fastest_settings_do_not_win_when_they_break_the_memory_limit(tmp_pa
 
 @pytest.mark.studies
 def test_errors_count_against_a_trial_unless_they_are_allowed(tmp_path):
-    study = toy_study(tmp_path, "--fail-every", 10, baseline={"workers": 4}, trials=1)
+    study = toy_study(
+        tmp_path, "--fail-every", 10, baseline={"workers": 4}, trials=1, duration="1s"
+    )
     strict = autotune_json("study", "--config", study, expect=3)
     assert "unlucky" in strict["nearest_miss"]["reason"]
     lenient = autotune_json("study", "--config", study, "--max-error-rate", "30%")
@@ -55,7 +57,8 @@ def test_errors_count_against_a_trial_unless_they_are_allowed(tmp_path):
 @pytest.mark.studies
 def test_a_lower_p99_is_a_positive_gain(tmp_path):
     load = {"request_rate": 100, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "200ms"}
-    study = toy_study(tmp_path, "--reply-ms", 60, space={"workers": [1, 4]}, load=load)
+    # One pause of the machine sets a p99, so the replies are slower than a pause is long.
+    study = toy_study(tmp_path, "--reply-ms", 200, space={"workers": [1, 4]}, load=load)
     result = autotune_json("study", "--config", study)
     assert result["objective"] == {"name": "p99", "unit": "ms"}
     assert (result["verdict"], result["changes"]) == ("gain", {"workers": 4})

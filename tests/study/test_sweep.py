@@ -13,7 +13,7 @@ from autotune.study.store import Store
 from autotune.study.stored import StoredStudy
 from autotune.study.sweep import every_start, stored_sweep
 from tests.report.studies import Bench, knob, plan_of
-from tests.support import autotune, autotune_json, toy_study
+from tests.support import CLEAR_GAIN, autotune, autotune_json, toy_study
 
 TWO = [knob("workers", 1, 4)]
 TIMING = {"warmup": "100ms", "duration": "400ms"}
@@ -123,7 +123,7 @@ def test_a_stopped_sweep_resumes_but_no_side_gets_a_third_start(stops, baseline)
 @pytest.mark.engines
 def test_a_real_study_sweeps_and_its_report_starts_nothing(tmp_path):
     record = tmp_path / "starts.jsonl"
-    study = toy_study(tmp_path, "--record", record, space={"workers": [1, 4]}, trials=6)
+    study = toy_study(tmp_path, "--record", record, **CLEAR_GAIN, trials=6)
     result = autotune_json("study", "--config", study)
     report = autotune_json("report", "--html", "page.html")
     assert result["server_starts"] == len(record.read_text().splitlines())
