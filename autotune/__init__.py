@@ -1,7 +1,7 @@
 """Finds the fastest settings for a Linux inference host, and proves the gain.
 
-The names in `__all__` are the public API, which docs/python.md describes. Every module inside this
-package is internal, and may change in any release.
+The names in `__all__` are the public API, which docs/reference/python.md describes. Every module
+inside this package is internal, and may change in any release.
 """
 
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The public Python API, which `autotune` itself offers. docs/python.md describes it.
+"""The public Python API, which `autotune` itself offers. docs/reference/python.md describes it.
 
 Its classes wrap the internal records, so that those are free to change.
 """

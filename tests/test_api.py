@@ -12,7 +12,7 @@ import autotune
 from tests.support import DATA, REPO, autotune_json
 
 THP = "sys/kernel/mm/transparent_hugepage/enabled"
-PAGE = (REPO / "docs/python.md").read_text()
+PAGE = (REPO / "docs/reference/python.md").read_text()
 
 
 @pytest.fixture(autouse=True)

@@ -45,7 +45,9 @@ def add_row(package, row):
 
 
 def documented_row():
-    section = (REPO / "docs/contributing.md").read_text().partition("## Adding a metric")[2]
+    section = (
+        (REPO / "docs/internals/contributing.md").read_text().partition("## Adding a metric")[2]
+    )
     return re.search(r"```python\n_ROWS = \(\n(.*?)\)\n```", section, re.S)[1]
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.cli import reference
 from tests.support import REPO
 
-PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+PAGES = [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -21,7 +21,7 @@ def test_the_flag_reference_is_current():
 
 
 def test_the_command_table_has_every_command_and_no_other():
-    table = (REPO / "docs/commands.md").read_text().split("\n\n")[2]
+    table = (REPO / "docs/reference/commands.md").read_text().split("\n\n")[2]
     cells = [row.split(" | ")[0] for row in table.splitlines()[2:]]
     assert set(re.findall(r"`(\w+)", " ".join(cells))) == set(reference.COMMANDS)
 
@@ -48,7 +48,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    listed = set(re.findall(r"\(docs/(?:\w+/)?([\w-]+\.md)", PAGES[0].read_text()))
     assert listed == {page.name for page in PAGES[1:]}
 
 

@@ -1,4 +1,4 @@
-"""The most that a user's file or flag may ask for. docs/limits.md states them."""
+"""The most that a user's file or flag may ask for. docs/reference/limits.md states them."""
 
 MOST_YAML_BYTES = 2**20
 MOST_YAML_DEPTH = 20

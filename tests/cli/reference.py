@@ -1,6 +1,6 @@
 """The command line as it is, for the tests that hold the docs to it.
 
-`python -m tests.cli.reference` writes docs/flags.md again.
+`python -m tests.cli.reference` writes docs/reference/flags.md again.
 """
 
 from typer.main import get_command
@@ -8,7 +8,7 @@ from typer.main import get_command
 from autotune.cli.main import app
 from tests.support import REPO
 
-PAGE = REPO / "docs" / "flags.md"
+PAGE = REPO / "docs/reference/flags.md"
 PROGRAM = get_command(app)
 COMMANDS = PROGRAM.commands
 HEAD = """\

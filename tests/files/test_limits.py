@@ -58,7 +58,7 @@ STATED = {
 
 
 def test_the_page_states_the_limits_that_hold():
-    page = (REPO / "docs" / "limits.md").read_text()
+    page = (REPO / "docs/reference/limits.md").read_text()
     rows = re.findall(r"^\| (.+) \| (.+) \| ([\d,]+)( MiB| GiB)? \|$", page, re.MULTILINE)
     for (of, what, number, unit), ((wanted_of, start), most) in zip(
         rows, STATED.items(), strict=True

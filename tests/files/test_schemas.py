@@ -45,7 +45,7 @@ def test_the_schema_is_current_valid_and_described(name):
 def test_every_example_fits():
     files = [*REPO.glob("docs/examples/**/*.yaml"), *REPO.glob("profiles/*.yaml")]
     texts = [path.read_text() for path in files]
-    for page in (REPO / "README.md", *REPO.glob("docs/*.md")):
+    for page in (REPO / "README.md", *REPO.glob("docs/**/*.md")):
         blocks = re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
         texts += [block for block in blocks if "ansible" not in block]
     assert len(texts) > 10

@@ -12,7 +12,7 @@ import pytest
 from tests.functions.support import BRIEFLY
 from tests.support import AUTOTUNE, REPO
 
-PAGE = (REPO / "docs" / "python-function.md").read_text()
+PAGE = (REPO / "docs/guides/python-function.md").read_text()
 BUDGET = "--time-budget 10m"
 
 

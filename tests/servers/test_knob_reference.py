@@ -1,4 +1,4 @@
-"""docs/knobs.md lists every knob as the code has it, and no other."""
+"""docs/reference/knobs.md lists every knob as the code has it, and no other."""
 
 import re
 from pathlib import Path
@@ -26,7 +26,7 @@ from tests.nvml import fake_gpus  # noqa: F401
 from tests.servers.triton_models import ONNX, TENSORS, model
 from tests.support import REPO
 
-PAGE = (REPO / "docs" / "knobs.md").read_text()
+PAGE = (REPO / "docs/reference/knobs.md").read_text()
 CPUS, DEMAND = 32, Demand(rows=64, in_flight=48, concurrency=48)
 KINDS = [kind for kind in SERVER_KINDS if kind != "command"]  # whose knobs are the user's own
 

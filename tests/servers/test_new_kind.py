@@ -1,4 +1,4 @@
-"""The steps of docs/contributing.md, followed in a copy of the package."""
+"""The steps of docs/internals/contributing.md, followed in a copy of the package."""
 
 import os
 import shlex

@@ -14,7 +14,9 @@ from tests.support import REPO, autotune_json
 @pytest.mark.release
 @pytest.mark.timeout(900)
 def test_the_recipe_finds_three_workers():
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (REPO / "docs/fastapi.md").read_text(), re.S))
+    blocks = dict(
+        re.findall(r"```(\w+)\n(.*?)```", (REPO / "docs/guides/fastapi.md").read_text(), re.S)
+    )
     Path("main.py").write_text(blocks["python"])
     Path("study.yaml").write_text(blocks["yaml"])
     env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}

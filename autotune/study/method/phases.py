@@ -1,4 +1,4 @@
-"""The phases of a study, in order. docs/method.md gives the reasons."""
+"""The phases of a study, in order. docs/internals/method.md gives the reasons."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-# MLServer, as an example of `kind: command`. docs/command-servers.md says how to install it.
+# MLServer, as an example of `kind: command`. docs/guides/command-servers.md says how to install it.
 #   autotune study --config docs/examples/mlserver/study.yaml
 server:
   kind: command

@@ -1,4 +1,4 @@
-"""What each of Triton's backends does, as its source has it. docs/triton.md shows the same table.
+"""What each of Triton's backends does, as its source has it. The manual shows the same table.
 
 A source is a repository of github.com/triton-inference-server, a commit, and files. What all
 backends share is in core 73aad7c: src/model_config_utils.cc has the file names, the default counts
