@@ -42,6 +42,8 @@ _OF_OUR_LOAD = ("client_cpus", "tolerance")
 def refuse_idle_flags(flags: StudyFlags) -> None:
     if flags.server:
         raise BadInput(f"--server: {_STARTS_NOTHING}.", "Leave it out.")
+    if given := flags.given("from_", "trust"):
+        raise BadInput(f"{given[0]}: --attach makes no search to guide.", "Leave it out.")
     if given := flags.given("storage", "worker_timeout", "storage_wait"):
         raise BadInput(f"{given[0]}: --attach tunes one server, on this host.", "Leave it out.")
     if flags.url and flags.metrics:

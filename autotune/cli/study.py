@@ -29,16 +29,24 @@ def study(*, flags: StudyFlags) -> None:
     from autotune.host.root import open_host
     from autotune.study.plan.setup import Setup
 
-    if flags.config:
+    built_on = None
+    if flags.from_ is not None:
+        from autotune.cli.study_from import build_on
+
+        document, built_on = build_on(
+            flags.from_, flags, open_host(flags.host_root, flags.state_dir)
+        )
+    elif flags.trust:
+        raise BadInput("--trust does nothing without --from.", "Leave it out.")
+    elif flags.config:
         document = read_document(flags.config)
     elif flags.server:
         document = Document()
     elif flags.name:
         from autotune.study.results.lookup import open_study
 
-        document = Document(
-            data=open_study(flags.results_dir, flags.name, flags.storage).asked_again()
-        )
+        begun = open_study(flags.results_dir, flags.name, flags.storage)
+        document, built_on = Document(data=begun.asked_again()), begun.plan.built_on
     else:
         from autotune.discover.live import point_to_init
 
@@ -55,7 +63,8 @@ def study(*, flags: StudyFlags) -> None:
         flags,
         name=name,
         started_at=started_at,
-        command=("study",) if flags.config or flags.server else None,
+        command=("study",) if flags.config or flags.server or flags.from_ else None,
+        built_on=built_on,
         sharing=sharing,
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 from autotune.cli.header_flags import override_headers, replace_secrets
 from autotune.cli.load_flags import drop_other_prompts, override_limits, override_load
 from autotune.cli.output import open_console
-from autotune.cli.study_flags import KEYS, StudyFlags
+from autotune.cli.study_flags import KEYS, StudyFlags, spelling
 from autotune.errors import BadInput
 from autotune.files.document import Document
 from autotune.files.study_file import FILL_IN
@@ -41,8 +41,8 @@ def override(document: Document, flags: StudyFlags) -> None:
     given = {name: value for name, value in vars(flags).items() if value not in (None, False, [])}
     if empty := [name for name, value in given.items() if value in ("", [""])]:
         # As from a shell variable that is not set. In a file, an empty value means the default.
-        raise BadInput(f"{_spelling(empty[0])} is empty.", "Give it a value.")
-    _drop_displaced(document, given)
+        raise BadInput(f"{spelling(empty[0])} is empty.", "Give it a value.")
+    drop_displaced(document.data, given)
     drop_other_prompts(document, given)
     override_load(document, ("load",), given.pop("shape", None))
     override_limits(document, given.pop("slo", []))
@@ -50,7 +50,7 @@ def override(document: Document, flags: StudyFlags) -> None:
     _spell_out_tls(document, given)
     for name, value in given.items():
         if KEYS[name]:
-            document.override(KEYS[name], value, _spelling(name))
+            document.override(KEYS[name], value, spelling(name))
     for (section, key), remedy in _UNFILLED.items():
         written = document.data.get(section)
         if isinstance(written, dict) and written.get(key) == FILL_IN:
@@ -59,13 +59,10 @@ def override(document: Document, flags: StudyFlags) -> None:
         say(open_console(stderr=True), note, "yellow")
 
 
-def _spelling(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _drop_displaced(document: Document, given: dict[str, Any]) -> None:
+def drop_displaced(data: dict[str, Any], given: dict[str, Any]) -> None:
+    """Drops the keys of a study file that the `given` flags would contradict."""
     for name in given.keys() & _DISPLACES.keys():
-        section = document.data.get(KEYS[name][0])
+        section = data.get(KEYS[name][0])
         if isinstance(section, dict):
             for key in _DISPLACES[name]:
                 section.pop(key, None)

@@ -53,6 +53,23 @@ class StudyFlags:
         FOR_COMMAND,
         SEARCH_ONLY,
     ] = None
+    from_: Annotated[
+        Text,
+        text_flag(
+            "STUDY|PROFILE",
+            "Build on it: take its study file, leaders and lessons.",
+            "--from",
+            offers=completion.studies,
+        ),
+        FOR_COMMAND,
+        SEARCH_ONLY,
+    ] = None
+    trust: Annotated[
+        bool,
+        Option("--trust", help="With --from: use the command, binary or variables that it names."),
+        FOR_COMMAND,
+        SEARCH_ONLY,
+    ] = False
     name: Annotated[
         Text,
         text_flag("NAME", "The study's name. The same name resumes it.", "--name"),
@@ -249,7 +266,12 @@ class StudyFlags:
     def given(self, *names: str) -> list[str]:
         """Spells those of these flags that were given."""
         given = (name for name in names if getattr(self, name) not in (None, False))
-        return ["--" + name.replace("_", "-") for name in given]
+        return list(map(spelling, given))
+
+
+def spelling(name: str) -> str:
+    """Spells a field as its flag. One that is a word of Python's ends with an underscore."""
+    return "--" + name.rstrip("_").replace("_", "-")
 
 
 def refuse_without_attach(flags: StudyFlags) -> None:

@@ -23,6 +23,7 @@ from autotune.report.terminal import say
 from autotune.report.verdict import show_next_step, show_verdict, verdict_json
 from autotune.study.execution.joining import Sharing, for_this_host, refuse_unlike, take_part
 from autotune.study.execution.one_host import resumable, run_on_this_host
+from autotune.study.plan.inheritance import Inheritance
 from autotune.study.plan.plan import Plan, refuse_mismatch
 from autotune.study.plan.setup import Setup, set_up
 from autotune.study.results.lookup import read_study
@@ -69,6 +70,7 @@ def run_study(
     started_at: float,
     command: tuple[str, ...] | None,
     sharing: Sharing | None = None,
+    built_on: Inheritance | None = None,
 ) -> None:
     """Sets a study up, runs what it lacks, shows its verdict, and exits with the verdict's code.
 
@@ -84,7 +86,9 @@ def run_study(
         with watching(console) as progress:
             before = earlier.plan if earlier else None
             before = for_this_host(before) if before and sharing else before
-            setup = set_up(document, host, before, progress.say, dry_run=flags.dry_run)
+            setup = set_up(
+                document, host, before, progress.say, dry_run=flags.dry_run, built_on=built_on
+            )
             if command:
                 setup = replace(setup, command=(command, *spelled_flags(flags)))
             elif before:

@@ -35,18 +35,24 @@ def _foreign_code(profile: Profile, spec: ServerSpec) -> list[Path]:
 
 
 def require_trust(
-    profile: Profile, trusted: bool, say: Callable[[str], None], *, sends_load: bool = True
+    profile: Profile,
+    trusted: bool,
+    say: Callable[[str], None],
+    *,
+    sends_load: bool = True,
+    what: str = "profile",
 ) -> None:
     """Shows what the profile would run and read, and refuses to go on unless it is `trusted`."""
     if profile.server and brings_code(profile):
+        say(f"The {what} brings its own way to start the server:")
         _show_code(profile, profile.server, trusted, say)
     if sends_load and profile.load.reading_headers:
-        say("The profile's headers read variables from your environment:")
+        say(f"The {what}'s headers read variables from your environment:")
         for name, text in profile.load.reading_headers.items():
             say(f"  {name}: {text}")
     if not trusted and needs_trust(profile, sends_load=sends_load):
         raise BadInput(
-            "Nothing was started, because the profile is not trusted.",
+            f"Nothing was started, because the {what} is not trusted.",
             "Read the lines above, and add --trust to use them.",
         )
 
@@ -75,7 +81,6 @@ def _show_code(
         ("directory", spec.command and spec.directory and ascii(spec.directory)[1:-1]),
         ("user", spec.user and ascii(spec.user)[1:-1]),
     ]
-    say("The profile brings its own way to start the server:")
     for label, text in brought:
         if text:
             # Whoever has yet to decide must see it all. With --trust it may go to a service's log.

@@ -7,6 +7,7 @@ from rich.console import Console
 from autotune.errors import Problem
 from autotune.knobs import changes_from
 from autotune.report.attached import attached_facts, attached_json
+from autotune.report.built_on import built_on_facts, built_on_json
 from autotune.report.terminal import facts, say, table
 from autotune.report.wording import cpus_text, goal_text, load_text, shown
 from autotune.secrets import masked
@@ -94,6 +95,7 @@ def show_plan(console: Console, name: str, plan: Plan) -> None:
         ("Goal", goal_text(plan)),
         ("Budget", "; ".join(budget)),
         *attached_facts(plan),
+        *built_on_facts(plan),
     ]
     if not plan.verifies and (at_best := forecast(plan, quickest_run_s(plan))):
         about.append(("Fits", f"at most {counted(at_best.trials, 'trial')}, if starts are quick"))
@@ -144,6 +146,7 @@ def plan_json(name: str, plan: Plan) -> dict[str, Any]:
         "space": {knob.name: plan.space.values[knob.name] for knob in plan.space.varied},
         "constraints": plan.space.constraints,
         "attached": attached_json(plan),
+        "built_on": built_on_json(plan),
         **unsearched_json(plan),
         "warnings": _warnings(plan),
     }

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from autotune.knobs import Settings, Value, changes_from
 from autotune.report import grounds
+from autotune.report.built_on import built_on_facts, built_on_json
 from autotune.report.caveats import caveats_of
 from autotune.report.commands import command_on
 from autotune.report.llm import FORMULAS
@@ -80,6 +81,7 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
         "moved_answers": study.moved_answers and asdict(study.moved_answers),
         "load": plan.spec.load.plain(),
         "default_load": plan.default_load,
+        "built_on": built_on_json(plan),
         "server_cpus": plan.spec.server_cpus,
         "client_cpus": plan.spec.client_cpus,
         **unsearched_json(plan),
@@ -182,9 +184,9 @@ def verdict_facts(study: StoredStudy) -> list[tuple[str, str]]:
     plan, verdict = study.plan, study.verdict
     if verdict is None:
         last = [("Last", str(run.reason)) for run in study.runs[-1:] if study.never_served]
-        return [*last, *conditions_of(plan)]
+        return [*last, *conditions_of(plan), *built_on_facts(plan)]
     rows = [*_outcome_facts(study, verdict), *_evidence_facts(study, verdict)]
-    return [*rows, *conditions_of(plan)]
+    return [*rows, *conditions_of(plan), *built_on_facts(plan)]
 
 
 def _outcome_facts(study: StoredStudy, verdict: Verdict) -> list[tuple[str, str]]:

@@ -35,6 +35,7 @@ def test_verify_has_every_flag_of_study_but_those_of_the_search():
     study, verify = ({flag.name for flag in COMMANDS[name].params} for name in ("study", "verify"))
     assert study - verify == {
         "config",
+        "from_",
         "trials",
         "tune",
         "storage",

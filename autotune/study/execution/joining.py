@@ -87,7 +87,7 @@ def take_part(
                 setup = replace(again, command=setup.command)
                 plan = setup.plan(problems)
             refuse_unlike(name, first, plan, finished=False)
-            plan = replace(plan, budget=first.budget)
+            plan = replace(plan, budget=first.budget, built_on=first.built_on)
             watcher.planned(name, plan, 0)
             watcher.say(f"Sharing the search as {store.host}, through {database.url}")
             setup.mode.prepare(watcher.say)

@@ -101,6 +101,7 @@ def lab_for(store: Store, plan: Plan, runner: Runner, watcher: Watcher, started_
         sustains=not plan.why_not_sustained,
         rehearsal_starts=runner.rehearsal_starts,
         block_rules=block_rules_of(plan),
+        lessons=plan.built_on.lessons if plan.built_on else None,
     )
 
 

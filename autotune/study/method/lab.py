@@ -22,6 +22,7 @@ from autotune.study.plan.budget import (
     starts_are_slow,
 )
 from autotune.study.runs.run import TRIAL_ROLES, Outcome, Role, Run, Switching, best_of
+from autotune.study.space.lessons import Lessons
 from autotune.study.space.space import Space
 from autotune.study.storage.store import Store
 from autotune.units import format_duration
@@ -80,6 +81,7 @@ class Lab:
     rehearsal_starts: float = 0  # what a rehearsal costs, in ordinary starts; 0 if there is none
     block_rules: BlockRules = BlockRules()
     may_share_starts: bool = False  # among several phases, where they are slow
+    lessons: Lessons | None = None  # of an old study, for the search alone
     _spent_before: float = field(init=False)
     _kept_s: float = field(init=False, default=0.0)  # for a later phase
     _voided: int = field(init=False, default=0)  # in a row

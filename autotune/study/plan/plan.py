@@ -18,6 +18,7 @@ from autotune.study.mode import Mode, mode_named, mode_of
 from autotune.study.objective import Objective, objective_named
 from autotune.study.plan.attachment import Attachment
 from autotune.study.plan.budget import Budget
+from autotune.study.plan.inheritance import Inheritance
 from autotune.study.space.space import Space
 
 MODEL_SECONDS = 3600
@@ -48,6 +49,7 @@ class Plan:
     attachment: Attachment | None = None  # if the server was already running
     host_is_plain_files: bool = False  # its --host-root has no kernel behind it
     streamed: bool = False  # its replies are a language model's tokens
+    built_on: Inheritance | None = None  # what --from took
 
     @property
     def objective(self) -> Objective:

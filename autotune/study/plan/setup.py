@@ -40,6 +40,7 @@ from autotune.study.plan import mix
 from autotune.study.plan.access import check_variables, let_in
 from autotune.study.plan.budget import Budget
 from autotune.study.plan.demand import demand_of
+from autotune.study.plan.inheritance import Inheritance
 from autotune.study.plan.plan import (
     MODEL_SECONDS,
     Command,
@@ -74,6 +75,7 @@ class Setup:
     demand: Demand
     command: Command = ()
     earlier: Plan | None = None  # of the study that it resumes
+    built_on: Inheritance | None = None
 
     @property
     def writes_knobs(self) -> bool:
@@ -112,13 +114,16 @@ class Setup:
         known = [*knobs, *(state.knob() for state in kernel)]
         left_out = left_out_of(space, (k for k in known if k.name not in untunable), spec)
         guesses, record = self._guesses(space, cpus, placement), describe_host(self.host)
+        space = replace(space, guesses=tuple(guesses))
+        built_on = self.built_on and self.built_on.for_study(spec, space)
         seconds = server.demo.budget_s if server.demo and not spec.trials else MODEL_SECONDS
         return Plan(
             spec=spec,
             asked=self.asked.plain(),
             engine=server.engine,
             host=record,
-            space=replace(space, guesses=tuple(guesses)),
+            space=built_on.lessons.widened(space) if built_on else space,
+            built_on=built_on,
             budget=Budget.of(spec.trials, spec.time_budget, seconds),
             fingerprints={
                 "model": server.fingerprint(),
@@ -144,6 +149,15 @@ class Setup:
                 *mix.problems(spec),
             ),
         )
+
+    def building_on(self, taken: Inheritance) -> "Setup":
+        """Fits the knobs of an old study file to those that the server has now."""
+        pool = self.pools.server
+        own = self._server_knobs(self.topology.usable_count(pool))
+        knobs = [*own, allocator_knob(), *placement_knobs(self.topology, pool)]
+        fitted = taken.fitted_knobs(self.spec, self.document, knobs)
+        spec, asked = (each.model_copy(update=fitted) for each in (self.spec, self.asked))
+        return replace(self, spec=spec, asked=asked, built_on=taken)
 
     def _kernel_knobs(self) -> list[KnobState]:
         """Surveys the kernel, less the optional knobs that it lacks and nobody asked for."""
@@ -207,6 +221,7 @@ def set_up(
     *,
     dry_run: bool = False,
     opened: Server | None = None,
+    built_on: Inheritance | None = None,
 ) -> Setup:
     """Checks everything that can be checked without starting a server.
 
@@ -259,7 +274,7 @@ def set_up(
         rows = max([resolved.max_rows or rows, *(part.max_rows or 0 for part in load.mix)])
         resolved = resolved.model_copy(update={"max_rows": rows})
     may_refuse = earlier.may_refuse if earlier else objective.may_refuse(asked)
-    return Setup(
+    setup = Setup(
         spec=spec.model_copy(update={"server": resolved}),
         asked=asked,
         document=document,
@@ -275,6 +290,8 @@ def set_up(
         ),
         earlier=earlier,
     )
+    built_on = earlier.built_on if earlier else built_on
+    return setup.building_on(built_on) if built_on else setup
 
 
 def _seed(asked: StudySpec, earlier: Plan | None) -> int:
