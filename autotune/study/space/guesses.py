@@ -50,17 +50,23 @@ def node_guesses(space: Space, first: Settings, cpus: int, nodes: int) -> list[S
     return [first | threads | {REPLICAS: nodes, "memory_policy": "bind"}]
 
 
+def knobs_by_meaning(space: Space) -> dict[str, str]:
+    """Names the first searched knob that sounds like a delay, threads, copies or a batch."""
+    names: dict[str, str] = {}
+    for knob in filter(space.ordered, space.other_knobs):
+        meanings = (key for key, words in _MEANINGS.items() if re.search(words, knob.name, re.I))
+        if meaning := next(meanings, None):
+            names.setdefault(meaning, knob.name)
+    return names
+
+
 def guesses_by_name(space: Space, cpus: int, rows_at_once: int) -> list[Settings]:
     """Guesses from the knobs' names, as an expert would.
 
     Copies x threads fills the CPUs, and the copies' batches share the load. A wrong reading costs
     three starts at most.
     """
-    names: dict[str, str] = {}
-    for knob in filter(space.ordered, space.other_knobs):
-        meanings = (key for key, words in _MEANINGS.items() if re.search(words, knob.name, re.I))
-        if meaning := next(meanings, None):
-            names.setdefault(meaning, knob.name)
+    names = knobs_by_meaning(space)
     if {"copies", "threads"} <= names.keys():
         even = max(n for n in range(1, math.isqrt(cpus) + 1) if cpus % n == 0)
         splits = [cpus // even, cpus, 1]
