@@ -10,6 +10,8 @@ from pathlib import Path
 
 import yaml
 
+from tests import warm_start
+
 REPO = Path(__file__).parent.parent
 DATA = REPO / "tests" / "data"
 SNAPSHOTS = sorted(path.stem for path in (DATA / "kernel-snapshots").glob("*.json"))
@@ -30,7 +32,11 @@ def with_known_scores():
 
 def autotune(*args, expect=0, **options):
     """Runs the real command, and checks its exit code and that it showed no traceback."""
-    done = subprocess.run([*AUTOTUNE, *map(str, args)], capture_output=True, text=True, **options)
+    command = [*AUTOTUNE, *map(str, args)]
+    if options.keys() <= {"env", "cwd"}:
+        done = warm_start.run(command, **options)
+    else:
+        done = subprocess.run(command, capture_output=True, text=True, **options)
     assert "Traceback" not in done.stderr, done.stderr
     codes = expect if isinstance(expect, tuple) else (expect,)
     assert done.returncode in codes, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
