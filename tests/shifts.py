@@ -16,7 +16,7 @@ from tests import landscapes, simulation
 
 NOISE = 0.02
 OLD_TRIALS = 24
-MOST_TRIALS = 40
+MOST_TRIALS = 24
 
 
 def redrawn(family, seed, *, cores=1, load=1, new_costs=False):

@@ -14,6 +14,7 @@ from autotune.study.method.confirm import (
     risk_left,
     sides_by_step,
 )
+from autotune.study.method.guided import sampler_for
 from autotune.study.method.lab import OUT_OF_TIME, Lab, OpenRun
 from autotune.study.method.model.sampler import Sampler
 from autotune.study.method.phases import tune
@@ -38,8 +39,7 @@ class SharedWorker:
     sampler: Sampler = field(init=False)
 
     def __post_init__(self) -> None:
-        lab = self.lab
-        self.sampler = Sampler(lab.space, lab.sign, lab.seed, lambda: lab.runs)
+        self.sampler = sampler_for(self.lab)
 
     def work(self) -> None:
         """Takes turns until the study has ended, whoever ends it."""

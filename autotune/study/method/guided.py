@@ -1,88 +1,97 @@
-"""Lets an old study's lessons guide the search, for as long as new trials bear them out."""
+"""The search of a study that builds on an old one."""
 
-import math
-from collections.abc import Sequence
-from functools import cached_property
-from statistics import median
-
-import numpy as np
+from collections.abc import Callable, Iterable
 
 from autotune.knobs import Settings
+from autotune.study.method.hindsight import Hindsight
 from autotune.study.method.lab import Lab
-from autotune.study.method.model.axes import Axes
-from autotune.study.method.model.sampler import Sampler, Hearsay, merits_of, model_of
-from autotune.study.method.model.surrogate import Surrogate
-from autotune.study.runs.run import Run, key_of
+from autotune.study.method.model.sampler import Sampler, finished_trials, model_of
+from autotune.study.runs.run import Run, best_of
 from autotune.study.space.carrying import Carrier
 from autotune.study.space.lessons import Lessons
-from autotune.study.space.space import Space
 
-NOISE = 0.03
-FAR = 0.12
-DRIFT = 0.05
-SLOPE = 0.3
-WIGGLE = 0.1
-LENGTH = 0.4
-MISLED = 0.3
-FORGET = 12
-GUESS = 1
-FADE = 0.0
-CRASHES = 5
+HOPE = 1.0  # standard deviations, by which a first guess may beat its expected merit
+LEAST_LEAD = 0.02  # over the best trial, for which an old point is tried again
+IDLE_FOR = 12  # trials, in which none is spent on knobs that did nothing
 
 
 def sampler_for(lab: Lab) -> Sampler:
-    guide = OldStudy(lab.lessons, lab.space, lab.sign) if lab.lessons else None
-    return Sampler(lab.space, lab.sign, lab.seed, lambda: lab.runs, guide)
+    """Makes a study's sampler, which an old study guides if there is one."""
+    if lab.lessons:
+        return GuidedSampler(lab, lab.lessons)
+    return Sampler(lab.space, lab.sign, lab.seed, lambda: lab.runs)
 
 
-class OldStudy:
-    def __init__(self, lessons, space, sign):
-        self._lessons, self._space, self._sign = lessons, space, sign
-        self._carrier = Carrier(lessons, space)
-        self._axes = Axes(space)
+class GuidedSampler(Sampler):
+    """Tries the old best first, and then searches with the old results as hearsay.
 
-    def leads(self):
-        return self._carrier.leads()
+    They count as untried, and are no part of `model`, by which the later phases choose.
+    """
 
-    def _old(self, crashes):
-        readings = [r for r in self._lessons.readings if crashes or r.merit is not None]
-        typical = median(r.merit for r in readings if r.merit is not None)
-        merits = [typical - 0.3 - math.log(min(r.excess or 2, 2)) if r.merit is None else r.merit for r in readings]
-        noise = [NOISE + FAR * (max(merits) - m) for m in merits]
-        return readings, Surrogate(Axes(self._lessons.space), [r.settings for r in readings], merits, noise)
+    def __init__(self, lab: Lab, lessons: Lessons) -> None:
+        super().__init__(lab.space, lab.sign, lab.seed, lambda: lab.runs)
+        self._lessons, self._carrier = lessons, Carrier(lessons, lab.space)
+        self._hindsight = Hindsight(lessons, lab.space, lab.sign)
+        self._told: list[Run] = []  # for the proposal in hand
 
-    def is_worth(self, guess, runs):
-        told = self.hearsay(runs)
-        if not told or GUESS > 50:
-            return True
-        model = model_of(runs, self._axes, self._sign, told)
-        mean, sd = model.predict([guess, *(r.settings for r in runs)])
-        return mean[0] + GUESS * sd[0] > mean[1:].max()
+    def _choose(self) -> Settings:
+        runs = finished_trials(self._runs())
+        self._told = self._hindsight.hearsay(runs)
+        leads = self._untried_of([*self._leaders(runs), *self._ahead(runs)])
+        return leads[0] if leads and not self._cut_short() else super()._choose()
 
-    def hearsay(self, runs):
-        if not any(r.merit is not None for r in self._lessons.readings) or len(runs) > FORGET or not any(r.ok for r in runs):
+    def _hearsay(self) -> list[Run]:
+        return self._told
+
+    def _untried_of(self, points: Iterable[Settings]) -> list[Settings]:
+        knobs = self.space.other_knobs or self.space.varied
+        tried = self._tried(knobs)
+        return [point for point in points if self._identity(point, knobs) not in tried]
+
+    def _leaders(self, runs: list[Run]) -> list[Settings]:
+        """Lists the old best under each move, and the runners-up until some trial has held up."""
+        carrier, leaders = self._carrier, self._lessons.leaders
+        if any(run.ok and run.role == "search" for run in runs):
+            leaders = leaders[:1]
+        return [carrier.lead(leader, move) for leader in leaders for move in carrier.moves]
+
+    def _ahead(self, runs: list[Run]) -> list[Settings]:
+        """Lists the old points that should beat every trial so far, the best first."""
+        if not (good := [run for run in runs if run.ok]):
             return []
-        c = self._carrier
-        readings, old = self._old(len(runs) < CRASHES)
-        y = np.array(merits_of(runs, self._sign))
-        by = {key_of(self._space.without(r.settings, self._space.kernel_knobs)): m for r, m in zip(runs, y)}
-        move = max(c.moves, key=lambda m: by.get(key_of(self._space.without(c.forward(self._lessons.leaders[0], m), self._space.kernel_knobs)), -math.inf))
-        points = list({key_of(p): p for p in (c.forward(r.settings, move) for r in readings)}.values())
-        new = [r.settings for r in runs]
-        mean, sd = old.predict([c.backward(p, move) for p in (*new, *points)])
-        n = len(new)
-        x = self._axes.of([*new, *points]); w = self._axes.weights
-        d = np.sqrt((((x[:, None] - x) ** 2) * w).sum(axis=2)) / LENGTH * math.sqrt(3)
-        k = 100 + SLOPE**2 * ((x - 0.5) * w**2) @ (x - 0.5).T + WIGGLE**2 * (1 + d) * np.exp(-d)
-        r = y - mean[:n]
-        own = np.hypot(NOISE + FAR * (y.max() - y), sd[:n])
-        inv = np.linalg.inv(k[:n, :n] + np.diag(own**2))
-        r0 = r[np.argmax(y)]
-        shift = r0 + k[n:, :n] @ inv @ (r - r0)
-        var = np.diag(k)[n:] - ((k[n:, :n] @ inv) * k[n:, :n]).sum(axis=1)
-        surprise = (r - r0) @ inv @ (r - r0) / max(1, n - 1)
-        if surprise > MISLED * 30:
-            return []
-        merits = mean[n:] + shift
-        noise = np.sqrt(np.maximum(var, 0) * max(1, surprise) + sd[n:] ** 2 + (DRIFT + FADE * n) ** 2) + FAR * (merits.max() - merits)
-        return [Hearsay(*each) for each in zip(points, merits, noise)]
+        to_beat = best_of(good, self._sign).merit(self._sign) + LEAST_LEAD
+        ahead = [run for run in self._told if run.ok and run.merit(self._sign) > to_beat]
+        return [run.settings for run in sorted(ahead, key=lambda run: -run.merit(self._sign))]
+
+    def _first_guesses(self) -> list[Settings]:
+        """Leaves for later the guesses that failed then, or that the old results give no hope."""
+        space, runs = self.space, finished_trials(self._runs())
+        failed = {space.identity(run.settings, space.other_knobs) for run in self._told if not run.ok}
+        guesses = self._untried_of(super()._first_guesses())
+        guesses = [each for each in guesses if space.identity(each, space.other_knobs) not in failed]
+        good = [run.settings for run in runs if run.ok]
+        if not (guesses and good and any(run.ok for run in self._told)):
+            return guesses
+        model = model_of([*runs, *self._told], self._axes, self._sign)
+        mean, spread = model.predict(guesses)
+        is_hopeful = mean + HOPE * spread > model.predict(good)[0].max()
+        return [guess for guess, hopeful in zip(guesses, is_hopeful, strict=True) if hopeful]
+
+    def _most_promising(
+        self,
+        runs: list[Run],
+        pending: list[Run],
+        candidates: list[Settings],
+        is_fresh: Callable[[Settings], bool],
+    ) -> Settings:
+        """Passes over the points that differ from a trial only in knobs that did nothing."""
+        knobs = [knob for knob in self.space.other_knobs if knob.name not in self._lessons.idle]
+        tried = self._tried(knobs)
+
+        def is_news(point: Settings) -> bool:
+            return self._identity(point, knobs) not in tried and is_fresh(point)
+
+        news = list(filter(is_news, candidates))
+        if news and len(finished_trials(self._runs())) < IDLE_FOR:
+            return super()._most_promising(runs, pending, news, is_news)
+        return super()._most_promising(runs, pending, candidates, is_fresh)

@@ -19,8 +19,8 @@ from autotune.study.method.confirm import (
     has_opening_pair,
     plan_confirmation,
 )
+from autotune.study.method.guided import sampler_for
 from autotune.study.method.lab import Lab
-from autotune.study.method.model.sampler import Sampler
 from autotune.study.method.rehearsal import rehearse
 from autotune.study.method.screen import Design
 from autotune.study.method.search import search
@@ -36,7 +36,7 @@ ONE_START = "one start"  # a decision: every run was a stretch of one server's l
 
 def tune(lab: Lab, after_confirming: Callable[[], None] | None = None) -> None:
     """Runs whatever phases the stored study still lacks."""
-    sampler = Sampler(lab.space, lab.sign, lab.seed, lambda: lab.store.runs)
+    sampler = sampler_for(lab)
     with suppress(OutOfTime):
         lab.run("baseline", "baseline", lab.space.baseline)
         with lab.keeping(kept_for_screen(lab)):

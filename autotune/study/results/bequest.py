@@ -24,7 +24,7 @@ from autotune.study.storage.store import Store
 
 MOST_LEADERS = 3
 MOST_READINGS = 100
-IDLE_WITHIN = 0.1  # a logarithm: a wider interval shows only that the runs were too few
+IDLE_WITHIN = 0.06  # of an effect and its error together: more shows only that the runs were too few
 _KERNEL = {row.name for row in KERNEL_KNOBS}
 _POOLS = ("server_cpus", "client_cpus")
 _RESOLVED = ("model_version", "model_versions", "gpus")  # a profile has these, asked for or not
@@ -100,15 +100,12 @@ def lessons_of(store: Store, space: Space, sign: int, scale: Scale) -> Lessons:
 
 def _reading(runs: Sequence[Run], sign: int) -> Reading:
     """Merges the runs of the same settings."""
-    settings = runs[0].settings
-    merits = [run.merit(sign) for run in runs if run.score and run.state != "infeasible"]
-    if merits and not mostly_failed(runs):
-        return Reading(settings, fmean(merits))
-    excess = min(run.excess for run in runs)
-    return Reading(settings, None, excess if excess < float("inf") else None)
+    merits = [run.merit(sign) for run in runs if run.state != "infeasible"]
+    return Reading(runs[0].settings, None if mostly_failed(runs) else fmean(merits))
 
 
 def _did_nothing(row: KnobEffects) -> bool:
     if row.clear or not (row.best and row.worst):
         return False
-    return all(abs(end.estimate.value) + end.margin < IDLE_WITHIN for end in (row.best, row.worst))
+    ends = (row.best.estimate, row.worst.estimate)
+    return all(abs(end.value) + end.error < IDLE_WITHIN for end in ends)

@@ -2,16 +2,12 @@
 
 from functools import cached_property
 
-from autotune.knobs import Settings, effective_value
+from autotune.knobs import Settings
 from autotune.study.space.guesses import knobs_by_meaning
 from autotune.study.space.lessons import Lessons
 from autotune.study.space.space import Space, is_number
 
 Move = dict[str, float]  # a factor for each count that follows the cores or the load
-
-
-def _ratio(now: int | None, then: int | None) -> float:
-    return now / then if now and then else 1
 
 
 class Carrier:
@@ -22,39 +18,48 @@ class Carrier:
 
     @cached_property
     def moves(self) -> list[Move]:
-        """The ways in which the best counts may have moved, the likeliest first.
+        """The ways in which the best counts may have moved.
 
         More cores go to more threads, or to more copies, which then share the load.
         """
         now, then = self._lessons.now, self._lessons.then
         cpus, rows = _ratio(now.cpus, then.cpus), _ratio(now.rows_at_once, then.rows_at_once)
         names = knobs_by_meaning(self._space)
-        ways = [{"copies": cpus, "batch": rows / cpus}, {"threads": cpus, "batch": rows}]
-        if cpus == 1 or "copies" not in names:
-            del ways[0]
-        moves = [{names[key]: by for key, by in way.items() if key in names} for way in ways]
-        return [*moves, {}]
+        ways = [{"threads": cpus, "batch": rows}]
+        if cpus != 1 and "copies" in names:
+            ways.insert(0, {"copies": cpus, "batch": rows / cpus})
+        return [{names[key]: by for key, by in way.items() if key in names} for way in ways]
 
-    def leads(self) -> list[Settings]:
-        """Lists the first settings to try."""
-        lessons = self._lessons
-        if not lessons.leaders:
-            return []
-        best = lessons.leaders[0]
-        best = best | {n: self._space.baseline[n] for n in lessons.idle if n in self._space.baseline}
-        moves = self.moves if LAST else self.moves[:-1]
-        return [self.forward(best, move) for move in moves]
+    def lead(self, leader: Settings, move: Move) -> Settings:
+        """Carries a leader over, without its changes that did nothing."""
+        idle = [knob for knob in self._space.other_knobs if knob.name in self._lessons.idle]
+        return self._space.nearest(self._space.without(self.forward(leader, move), idle))
 
     def forward(self, old: Settings, move: Move) -> Settings:
         """Finds the new space's nearest point to some old settings."""
         return self._space.nearest(_moved(old, move))
 
     def backward(self, new: Settings, move: Move) -> Settings:
-        return self._lessons.leaders[0] | _moved(new, {name: 1 / by for name, by in move.items()})
+        """Gives the old settings that a point stands for. A lost knob is at its old baseline."""
+        old = self._lessons.space
+        assert old
+        return old.normal(old.baseline | _moved(new, {name: 1 / by for name, by in move.items()}))
 
-LAST = 0
+    def is_familiar(self, new: Settings) -> bool:
+        """Says whether a point leaves alone each knob that the old study did not search."""
+        old, space = self._lessons.space, self._space
+        assert old
+        searched = {knob.name for knob in old.varied}
+        added = [knob for knob in space.other_knobs if knob.name not in searched]
+        as_then = space.nearest(new | {k.name: old.origin.get(k.name, k.default) for k in added})
+        return space.identity(new, added) == space.identity(as_then, added)
+
+
+def _ratio(now: int | None, then: int | None) -> float:
+    return now / then if now and then else 1
+
 
 def _moved(settings: Settings, move: Move) -> Settings:
     """Scales counts. Zero, which mostly means "automatic", stays."""
-    counts = {name: float(v) for name in move if is_number(v := settings.get(name, ""))}
+    counts = {name: float(settings[name]) for name in move if is_number(settings.get(name, ""))}
     return settings | {name: count * move[name] for name, count in counts.items() if count > 0}

@@ -20,7 +20,6 @@ class Reading:
 
     settings: Settings
     merit: float | None  # the logarithm of its score, higher being better; None if it failed
-    excess: float | None = None  # how far it was over a limit; None if it crashed or kept them
 
 
 @dataclass(frozen=True)
