@@ -20,6 +20,7 @@ class Landscape:
     truth: Callable  # settings -> throughput, or None where the server dies
     cpus: int = 1
     rows_at_once: int = 1
+    apart: tuple = ()  # knobs whose best value does not depend on the others'
 
     def with_guesses(self, cpus):
         """As a study of a user's own command begins, on a host that has `cpus`."""
@@ -27,7 +28,12 @@ class Landscape:
         return replace(self, space=replace(self.space, guesses=tuple(guesses)))
 
     def best(self):
-        points = self.space.points(self.space.other_knobs, self.space.nearest({}))
+        start = self.space.nearest({})
+        for each in self.apart:
+            moves = (start | {each.name: value} for value in self.space.values[each.name])
+            start = max(moves, key=self.truth)
+        tied = [each for each in self.space.other_knobs if each not in self.apart]
+        points = self.space.points(tied, start)
         return max(self.truth(point) or 0 for point in points)
 
 
@@ -164,6 +170,144 @@ def cluttered(seed):
         )
 
     return Landscape(space, truth, cores, load)
+
+
+def nested(seed):
+    """Processes x sessions x threads against the cores, and their batches against the load."""
+    rng = random.Random(f"{seed}/nested")
+    cores, load, throughput = _server(rng)
+    lock, copy_cost = rng.uniform(0.03, 0.15), rng.uniform(0.02, 0.08)
+    space = space_of(
+        knob("processes", [1, 2, 3, 4, 6, 8], 1),
+        knob("sessions", [1, 2, 3, 4, 6, 8], 1),
+        knob("threads", [1, 2, 3, 4, 6, 8, 12, 16, 24, 32], cores),
+        knob("batch", [1, 2, 4, 8, 16, 32, 64, 128], 1),
+        knob("delay", [0, 250, 1000, 2000, 5000], 0),
+    )
+
+    def truth(s):
+        # The sessions of a process share a lock, and each process has its own weights to cache.
+        lost = (1 + lock * (s["sessions"] - 1)) * (1 + copy_cost * (s["processes"] - 1))
+        copies = s["processes"] * s["sessions"]
+        return throughput(copies, s["threads"], s["batch"], s["delay"]) / lost
+
+    return Landscape(space, truth, cores, load)
+
+
+def pipeline(seed):
+    """Decoders feed a model's instances. The slower stage sets the pace, and both share cores."""
+    rng = random.Random(f"{seed}/pipeline")
+    cores, load = rng.choice([12, 16, 24, 32, 48]), rng.choice([64, 128, 256])
+    decode_ms, call_ms, row_ms = rng.uniform(0.3, 1.5), rng.uniform(3, 15), rng.uniform(0.5, 1.5)
+    scaling, crowding = rng.uniform(0.6, 0.9), rng.uniform(1.2, 1.8)
+    codecs = dict(zip("abc", rng.sample([1, 1.2, 1.6], 3), strict=True))
+    counts = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32]
+    dead = knob("log_buffer", [16, 64, 256, 1024], 64)
+    space = space_of(
+        knob("decoders", counts, 2),
+        knob("instances", counts[:8], 1),
+        knob("threads", counts, 4),
+        knob("batch", [1, 2, 4, 8, 16, 32, 64], 1),
+        knob("codec", "abc", "a"),
+        dead,
+    )
+
+    def truth(s):
+        rows = min(s["batch"], max(1, load / 2 / s["instances"]))
+        padding = (s["batch"] / rows) ** 0.3
+        model = s["instances"] * s["threads"] ** scaling * rows / (call_ms + rows * row_ms)
+        decoding = s["decoders"] / (decode_ms * codecs[s["codec"]])
+        crowd = max(1, (s["decoders"] + s["instances"] * s["threads"]) / cores) ** crowding
+        return 1000 * min(model / padding, decoding) / crowd
+
+    return Landscape(space, truth, cores, load, apart=(dead,))
+
+
+def thirty(seed):
+    """The ridge among 26 other knobs, in any order. Three of those are worth 3 to 8% each."""
+    rng = random.Random(f"{seed}/thirty")
+    inner = ridge(f"{seed}/inner")
+    sizes = [knob(f"size_{n}", [2**e for e in range(n, n + 6)], 2 ** (n + 2)) for n in range(8)]
+    switches = [knob(f"switch_{n}", [False, True], False) for n in range(6)]
+    modes = [knob(f"mode_{n}", "abc", "a") for n in range(4)]
+    kernel = [knob(f"kernel.{n}", IntRange(1, 128, log=True), 32, "host") for n in range(8)]
+    clutter = (*sizes, *switches, *modes)
+    knobs = [*inner.space.knobs, *clutter, *kernel]
+    space = space_of(*rng.sample(knobs, len(knobs)))
+    liked = {
+        each.name: (rng.choice(space.values[each.name]), rng.uniform(0.03, 0.08))
+        for each in (sizes[0], switches[0], modes[0])
+    }
+
+    def truth(s):
+        worth = inner.truth(s)
+        for name, (value, gain) in liked.items():
+            miss = abs(math.log2(s[name] / value)) / 3 if name == "size_0" else s[name] != value
+            worth /= 1 + gain * miss
+        return worth
+
+    return Landscape(space, truth, inner.cpus, inner.rows_at_once, apart=clutter)
+
+
+def sharded(seed):
+    """Replicas x shards x threads against the cores, and slots against the load and the memory."""
+    rng = random.Random(f"{seed}/sharded")
+    cores, load = rng.choice([16, 24, 32, 48, 64]), rng.choice([32, 64, 128, 256])
+    serial, talk = rng.uniform(0.05, 0.25), rng.uniform(0.02, 0.12)
+    half_full, memory = rng.uniform(3, 16), load * rng.choice([2, 4])
+    best_chunk, spin = rng.choice([128, 256, 512, 1024]), rng.uniform(0.3, 1.0)
+    apart = (knob("pinned", [False, True], False), knob("keep_alive", [5, 30, 120], 30))
+    space = space_of(
+        knob("replicas", [1, 2, 3, 4, 6, 8], 1),
+        knob("shards", [1, 2, 4, 8], 1),
+        knob("threads", [1, 2, 3, 4, 6, 8, 12, 16, 32], 16),
+        knob("batch", [1, 2, 4, 8, 16, 32, 64, 128], 4),
+        knob("chunk", [64, 128, 256, 512, 1024, 2048], 2048),
+        *apart,
+    )
+
+    def truth(s):
+        if s["replicas"] * s["batch"] > memory:
+            return None
+        busy = min(s["batch"], load / s["replicas"])
+        threads = s["threads"] / (1 + serial * (s["threads"] - 1))
+        shards = s["shards"] / (1 + talk * s["shards"] * math.log2(s["shards"]))
+        used = s["replicas"] * s["shards"] * s["threads"] / cores
+        share = (1 + used**6) ** (-(1 + spin) / 6)
+        filled = busy / (busy + half_full + 0.1 * s["batch"])
+        chunk = 1 + 0.04 * math.log(s["chunk"] / best_chunk) ** 2
+        return 100 * s["replicas"] * shards * threads * share * filled / chunk * 1.05 ** s["pinned"]
+
+    return Landscape(space, truth, cores, load, apart)
+
+
+def queued(seed):
+    """Workers x lanes x batch against the load, and workers x lanes x threads against the cores."""
+    rng = random.Random(f"{seed}/queued")
+    cores, load = rng.choice([8, 16, 20, 32]), rng.choice([48, 96, 192])
+    call_ms, row_ms, io_ms = rng.uniform(2, 10), rng.uniform(0.3, 1.2), rng.uniform(0.5, 4)
+    scaling, switching = rng.uniform(0.55, 0.9), rng.uniform(0.1, 0.5)
+    allocators = dict(zip("abc", rng.sample([1, 0.95, 0.88], 3), strict=True))
+    apart = (knob("allocator", "abc", "a"), knob("backlog", [64, 256, 1024, 4096], 1024))
+    space = space_of(
+        *DEAD_KERNEL_KNOBS,
+        *apart,
+        knob("workers", IntRange(1, 12, log=True), 1),
+        knob("lanes", [1, 2, 4, 8], 1),
+        knob("threads", [1, 2, 4, 6, 8, 12, 16], 8),
+        knob("batch", [1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64], 1),
+    )
+
+    def truth(s):
+        calls = s["workers"] * s["lanes"]
+        wanted, used = calls * s["batch"] / load, calls * s["threads"] / cores
+        compute_ms = (call_ms + s["batch"] * row_ms) / s["threads"] ** scaling
+        compute_ms *= max(1, used) * (1 + switching * max(0, math.log2(used)))
+        cycle_ms = (compute_ms + io_ms * s["lanes"] ** 0.5) * (1 + 0.03 * s["workers"])
+        # Batches are padded, so rows beyond the load are work for nothing.
+        return 1000 * load * min(1, wanted) / cycle_ms * allocators[s["allocator"]]
+
+    return Landscape(space, truth, cores, load, apart)
 
 
 def replayed(seed):

@@ -107,6 +107,10 @@ class Space:
         normal = self._within_room(settings)
         return self.mender.mended(normal) if self.constraints else normal
 
+    def allows(self, settings: Settings) -> bool:
+        """Says whether `normal` would leave these settings alone, without the cost of mending."""
+        return self.mender.accepts(settings) and self._within_room(settings) == settings
+
     @cached_property
     def mender(self) -> Mender:
         rules = [rule_of(text) for text in self.constraints]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +11,10 @@ from autotune.study.space.space import Space, is_number
 
 Array = NDArray[np.float64]
 
-MOST_PAIRED = 6
 # How much each kind of knob is expected to matter, against one that counts something.
 CHOICE_WEIGHT = 0.25
 KERNEL_WEIGHT = 0.04
+LEAST_SPAN = math.log(2)
 
 
 class _Scale:
@@ -27,13 +26,15 @@ class _Scale:
             min((n for n in numbers if n > 0), default=1) / 2 if min(numbers) >= 0 else None
         )
         self._low = self._raw(min(numbers))
-        self.span = self._raw(max(numbers)) - self._low or 1
+        self._width = self._raw(max(numbers)) - self._low or 1
+        # A narrow range was chosen because it matters, so it counts for a doubling at least.
+        self.span = max(self._width, LEAST_SPAN) if self._floor else math.log(len(numbers))
 
     def _raw(self, number: float) -> float:
         return math.log(max(number, self._floor)) if self._floor else number
 
     def place(self, number: float) -> float:
-        return (self._raw(number) - self._low) / self.span
+        return (self._raw(number) - self._low) / self._width
 
 
 class Axes:
@@ -43,47 +44,57 @@ class Axes:
         self._space = space
         self._scales: dict[str, _Scale] = {}
         self._places: dict[tuple[str, Value | None], list[float]] = {}
+        self.counts: list[int] = []  # the axes of knobs that count something
+        self.counted: list[Knob] = []  # those knobs
         weights: list[float] = []
-        spans: dict[int, float] = {}
+        spans: list[float] = []
+        switches = {knob.when[0] for knob in space.varied if knob.when}
         for knob in space.varied:
-            values, ordered = space.values[knob.name], space.ordered(knob)
-            weight = KERNEL_WEIGHT if knob.group in KERNEL_GROUPS else CHOICE_WEIGHT
-            if ordered:
-                scale = self._scales[knob.name] = _Scale(
-                    [float(effective_value(knob, v)) for v in values]
-                )
-                if knob.group not in KERNEL_GROUPS and len(values) > 2:
-                    weight, spans[len(weights)] = 1, scale.span
-            weights += [weight] * (1 if ordered else len(values))
+            values = [effective_value(knob, value) for value in space.values[knob.name]]
+            weight = 1 if knob.name in switches else CHOICE_WEIGHT
+            span, width = 1.0, len(values)
+            if space.ordered(knob):
+                scale = self._scales[knob.name] = _Scale([float(value) for value in values])
+                width = 1
+                is_switch = len(values) == 2 and 0 in values
+                if knob.group not in KERNEL_GROUPS and not is_switch:
+                    self.counts.append(len(weights))
+                    self.counted.append(knob)
+                    weight, span = 1, scale.span
+            weights += [KERNEL_WEIGHT if knob.group in KERNEL_GROUPS else weight] * width
+            spans += [span] * width
         self.weights = np.array(weights)
-        self.counts = list(spans)  # the axes of knobs that count something
-
-        # Bottlenecks lie along each count, and along the product and the ratio of two of them:
-        # workers x threads against the cores, or the load over the workers against the batch.
-        unit = np.eye(len(weights))
-        directions = [unit[axis] for axis in spans]
-        for one, two in combinations(self.counts[:MOST_PAIRED], 2):
-            for sign in (1, -1):
-                diagonal = spans[one] * unit[one] + sign * spans[two] * unit[two]
-                directions.append(diagonal / (spans[one] + spans[two]))
-        self._directions = np.array(directions).reshape(len(directions), len(weights)).T
+        self.spans = np.array(spans)  # of a count, the logarithm of its most over its least
+        # The axes that the first guesses move, since an expert moves what matters.
+        guesses = self.of([space.nearest(guess) for guess in space.guesses])
+        self.guessed = (guesses != self.of([space.nearest({})])).any(axis=0)
 
     def of(self, points: Sequence[Settings]) -> Array:
         varied = self._space.varied
-        rows = [[x for knob in varied for x in self._place(knob, p.get(knob.name))] for p in points]
+        rows = [[x for knob in varied for x in self.place(knob, p.get(knob.name))] for p in points]
         return np.array(rows).reshape(len(points), len(self.weights))
 
-    def along_bottlenecks(self, x: Array) -> Array:
-        return np.asarray((x - 0.5) @ self._directions + 0.5)
+    def in_logs(self, x: Array) -> Array:
+        """Rescales coordinates so that a product of counts is a sum, and the middle is zero."""
+        return (x - 0.5) * self.spans
 
-    def _place(self, knob: Knob, value: Value | None) -> list[float]:
-        if (place := self._places.get((knob.name, value))) is None:
-            acts = None if value is None else effective_value(knob, value)
-            if scale := self._scales.get(knob.name):
-                place = [scale.place(float(acts)) if acts is not None and is_number(acts) else 0.5]
-            else:
-                place = [
-                    float(acts == effective_value(knob, v)) for v in self._space.values[knob.name]
-                ]
-            self._places[knob.name, value] = place
-        return place
+    def distances(self, these: Array, those: Array) -> Array:
+        """Gives the distance from each of `these` to each of `those`, with the axes weighted."""
+        weights = self.weights
+        squares = (these**2 @ weights)[:, None] + those**2 @ weights
+        return np.sqrt(np.maximum(squares - 2 * (these * weights) @ those.T, 0))
+
+    def place(self, knob: Knob, value: Value | None) -> list[float]:
+        """Gives the coordinates of one value. None stands for a knob that does not apply."""
+        if (knob.name, value) not in self._places:
+            self._places[knob.name, value] = self._placed(knob, value)
+        return self._places[knob.name, value]
+
+    def _placed(self, knob: Knob, value: Value | None) -> list[float]:
+        acts = None if value is None else effective_value(knob, value)
+        scale = self._scales.get(knob.name)
+        if not scale:
+            return [float(acts == effective_value(knob, v)) for v in self._space.values[knob.name]]
+        if acts is None and knob in self.counted:
+            return [-LEAST_SPAN / scale.span]  # no batching is like the smallest of batches
+        return [scale.place(float(acts)) if acts is not None and is_number(acts) else 0.5]

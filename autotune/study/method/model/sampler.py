@@ -5,22 +5,24 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, islice, product
+from itertools import islice
 from statistics import median
 
 import numpy as np
 
-from autotune.knobs import KERNEL_GROUPS, Knob, Settings
+from autotune.knobs import Knob, Settings
 from autotune.study.method.model.axes import Axes
+from autotune.study.method.model.climb import Climb
+from autotune.study.method.model.hazard import Hazard
+from autotune.study.method.model.ladders import Ladders
 from autotune.study.method.model.surrogate import Surrogate
 from autotune.study.runs.run import TRIAL_ROLES, Run, key_of
 from autotune.study.space.space import Space
 
 OPENING = 4  # runs before the model is asked, the baseline included
-STEPS = (-8, -4, -2, -1, 1, 2, 4, 8)
 NOISE = 0.03
 FAR_NOISE = 0.12
-CRASH = 2  # counts as this many times over a limit
+MOST_EXCESS = 2  # times a limit; further over it counts as no worse
 RANDOM_CANDIDATES = 100
 LEADERS_EXPLORED = 2
 
@@ -31,11 +33,20 @@ def finished_trials(runs: Sequence[Run]) -> list[Run]:
     return list({key_of(run.settings): run for run in taught}.values())
 
 
+def _measured(runs: Sequence[Run]) -> Sequence[Run]:
+    """Leaves out the runs that died, which say where not to go but nothing about speed."""
+    return [run for run in runs if run.state != "infeasible" or run.excess < math.inf] or runs
+
+
 def model_of(runs: Sequence[Run], axes: Axes, sign: int) -> Surrogate:
-    """Fits the model. A failed run counts as below the typical one, by how far it missed."""
+    """Fits the model. A run over a limit counts as below the typical one, by how far it is."""
+    runs = _measured(runs)
     scored = {run.number: run.merit(sign) for run in runs if run.state != "infeasible"}
     typical = median(scored.values() or [0])
-    merits = [scored.get(r.number, typical - 0.3 - math.log(min(r.excess, CRASH))) for r in runs]
+    merits = [
+        scored.get(run.number, typical - 0.3 - math.log(min(run.excess, MOST_EXCESS)))
+        for run in runs
+    ]
     # The model need not fit poor runs closely, and so keeps its detail for the good ones.
     noise = [NOISE + FAR_NOISE * (max(merits) - merit) for merit in merits]
     return Surrogate(axes, [run.settings for run in runs], merits, noise)
@@ -47,6 +58,7 @@ class Sampler:
     def __init__(self, space: Space, sign: int, seed: int, runs: Callable[[], list[Run]]) -> None:
         self.space, self._sign, self._seed, self._runs = space, sign, seed, runs
         self._axes = Axes(space)
+        self._ladders = Ladders(space, self._axes)
         self._start = space.nearest({})
 
     def propose(self) -> Settings:
@@ -135,21 +147,32 @@ class Sampler:
             return candidates[0]
         if len(runs) < OPENING or all(run.score is None for run in runs):
             return self._spread(candidates, [*runs, *pending])
+        return self._most_promising(runs, pending, candidates, lambda p: bool(fresh([p])))
+
+    def _most_promising(
+        self,
+        runs: list[Run],
+        pending: list[Run],
+        candidates: list[Settings],
+        is_fresh: Callable[[Settings], bool],
+    ) -> Settings:
+        """Climbs from the leaders and the candidates to the greatest expected improvement."""
         model = self.model()
+        hazard = Hazard(self._axes, runs, model.relevance)
         if pending:
             # Other hosts' trials are taken to end as expected, so that ours looks elsewhere.
             merits = self._sign * model.predict([run.settings for run in pending])[0]
-            for run, merit in zip(pending, merits, strict=True):
-                runs.append(replace(run, state="ok", score=math.exp(merit), host_factor=1.0))
+            runs = runs + [
+                replace(run, state="ok", score=math.exp(merit), host_factor=1.0)
+                for run, merit in zip(pending, merits, strict=True)
+            ]
             model = model_of(runs, self._axes, self._sign)
-        expected = model.predict([run.settings for run in runs])[0]
-        for index in np.argsort(-expected)[:LEADERS_EXPLORED]:
-            candidates += fresh(list(self._around(self.space.nearest(runs[index].settings), rng)))
-        mean, spread = model.predict(candidates)
-        z = (mean - expected.max()) / spread
-        below = np.array([math.erfc(-each / math.sqrt(2)) / 2 for each in z])
-        improvement = spread * (z * below + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
-        return candidates[int(np.argmax(improvement))]
+        measured = [run.settings for run in _measured(runs)]
+        order = np.argsort(-model.predict(measured)[0], kind="stable")
+        leaders = [self.space.nearest(measured[index]) for index in order[:LEADERS_EXPLORED]]
+        rng = np.random.default_rng(random.Random(f"{self._seed}/{len(runs)}").getrandbits(64))
+        climb = Climb(self._ladders, model.relevance, is_fresh, rng)
+        return climb.best(leaders, candidates, lambda x: model.improvement(x) * hazard.safety(x))
 
     def _random(self, rng: random.Random) -> Settings:
         return self.space.normal({name: rng.choice(v) for name, v in self.space.values.items()})
@@ -173,21 +196,3 @@ class Sampler:
         varied = self._vary_kernel(point, len(runs))
         repeats = self._identity(varied, self.space.varied) in self._tried(self.space.varied)
         return point if repeats else varied
-
-    def _around(self, centre: Settings, rng: random.Random) -> Iterator[Settings]:
-        """Yields each knob moved alone to any value, and each pair of counts moved a little."""
-        space = self.space
-        full = {name: rng.choice(values) for name, values in space.values.items()} | centre
-        active = [knob for knob in space.varied if knob.name in centre]
-        for knob in active:
-            for value in space.values[knob.name]:
-                yield space.normal(full | {knob.name: value})
-        near = {}
-        for knob in active:
-            if space.ordered(knob) and knob.group not in KERNEL_GROUPS:
-                values = space.values[knob.name]
-                place = values.index(centre[knob.name])
-                near[knob.name] = [values[place + s] for s in STEPS if 0 <= place + s < len(values)]
-        for one, two in combinations(near, 2):
-            for first, second in product(near[one], near[two]):
-                yield space.normal(centre | {one: first, two: second})
