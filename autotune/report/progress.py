@@ -19,7 +19,7 @@ from autotune.stats import percent
 from autotune.study.method.forecast import forecast
 from autotune.study.method.lab import Lab
 from autotune.study.mode import Stage
-from autotune.study.plan.budget import start_seconds
+from autotune.study.plan.budget import start_seconds, unmeasured_seconds
 from autotune.study.plan.plan import Plan
 from autotune.study.runs.run import TRIAL_ROLES, Run, best_of
 from autotune.units import counted, format_duration, format_number
@@ -94,7 +94,9 @@ class Progress:
     def _show_forecast(self, plan: Plan, baseline: Run, *, are_slow: bool) -> None:
         """Says what fits, now that a run's length is known."""
         spent_s = baseline.spent_s - baseline.seconds
-        if ahead := forecast(plan, baseline.seconds, spent_s, are_slow=are_slow):
+        beyond_s = unmeasured_seconds([baseline])
+        ahead = forecast(plan, baseline.seconds, spent_s, are_slow=are_slow, unmeasured_s=beyond_s)
+        if ahead:
             short = ahead.too_few or not ahead.confirms
             say(self._console, forecast_text(plan, ahead), "yellow" if short else "dim")
 

@@ -37,7 +37,12 @@ def quickest_run_s(plan: Plan) -> float:
 
 
 def forecast(
-    plan: Plan, run_s: float, spent_s: float = 0.0, *, are_slow: bool = False
+    plan: Plan,
+    run_s: float,
+    spent_s: float = 0.0,
+    *,
+    are_slow: bool = False,
+    unmeasured_s: float = 0,
 ) -> Forecast | None:
     """Counts as the search does when it decides to stop. Without a time limit it gives None."""
     budget, space = plan.budget if are_slow else before_sweep(plan), plan.space
@@ -47,9 +52,9 @@ def forecast(
     held_s = 0 if plan.why_not_sustained else plan.budget.sustained_seconds(run_s, 0)
     is_shared = bool(are_slow and held_s)
     if held_s:
-        seconds -= 2 * (held_s + run_s + (LEAST_SWEEP_S if is_shared else 0))
-    if are_slow:
-        seconds -= run_s  # the rehearsal, which is otherwise too short to count
+        seconds -= 2 * (held_s + run_s + unmeasured_s + (LEAST_SWEEP_S if is_shared else 0))
+    # Unless its start or its requests are slow, the rehearsal is too short to count.
+    seconds -= unmeasured_s + (run_s if are_slow else 0)
 
     timing = Timing(LEAST_SETTLE_S, MEASURED_PER_SETTLED * LEAST_SETTLE_S, overhead_s=run_s / 2)
     seconds -= seconds_to_keep(space, budget, timing, run_s)

@@ -20,6 +20,7 @@ from autotune.study.plan.budget import (
     shared_sweep_seconds,
     start_seconds,
     starts_are_slow,
+    unmeasured_seconds,
 )
 from autotune.study.runs.run import TRIAL_ROLES, Outcome, Role, Run, Switching, best_of
 from autotune.study.space.space import Space
@@ -135,6 +136,12 @@ class Lab:
         is_owed = not self.budget.is_timed and any(run.switching for run in self.runs)
         return max(pairs, FEWEST_PAIRS) if is_owed else pairs
 
+    def pairs_at_a_pinch(self, candidate: Settings) -> int:
+        """Counts the pairs that fit with no slack, and with nothing left for the load sweep."""
+        spent_s, sides = self.spent(), (self.space.baseline, candidate)
+        stretched = replace(self.budget, seconds=spent_s + SLACK * (self.ceiling_s - spent_s))
+        return stretched.pairs_left(self.runs, spent_s, sides)
+
     def sustained_seconds(self) -> float:
         """Gives the time for which each side is due to be held under load."""
         budget, runs = self.whole_budget or self.budget, self.runs
@@ -143,8 +150,11 @@ class Lab:
     def kept_for_last_checks(self) -> float:
         """Gives the seconds that must be left for the rehearsal and the sustained runs."""
         is_due = self.store.recall(REHEARSED, dict) is None
-        rehearsing_s = self.rehearsal_starts * start_seconds(self.runs) if is_due else 0.0
-        return rehearsing_s + self._kept_for_sustaining()
+        return (self.rehearsal_seconds() if is_due else 0.0) + self._kept_for_sustaining()
+
+    def rehearsal_seconds(self) -> float:
+        """Gives the time that one candidate's rehearsal takes."""
+        return self.rehearsal_starts * (start_seconds(self.runs) + unmeasured_seconds(self.runs))
 
     def _kept_for_sustaining(self) -> float:
         if not self.sustains or self.store.recall(SUSTAINED_S, float) is not None:
@@ -155,7 +165,7 @@ class Lab:
     def sustained_run_seconds(self, held_s: float) -> float:
         """Gives the whole length of one sustained run."""
         sweep_s = shared_sweep_seconds(self.runs) if self.shares_sustained_runs else 0.0
-        return start_seconds(self.runs) + held_s + sweep_s
+        return start_seconds(self.runs) + unmeasured_seconds(self.runs) + held_s + sweep_s
 
     def rng(self, purpose: str) -> random.Random:
         return random.Random(f"{self.seed}/{purpose}")

@@ -98,8 +98,11 @@ def _put_to_the_test(
         held_s = held.both_settle_s if can_be_switched(lab, candidate) else held.settles_s
         if lab.pairs_left(candidate, held_s=held_s) < FEWEST_SETTLED_PAIRS:
             held_s = 0.0  # the drift is then taken off the gain instead
-        pairs = lab.pairs_left(candidate, held_s=held_s) + has_opening_pair(lab, candidate, held_s)
-        pairs = min(MOST_PAIRS, pairs)
+        opening = has_opening_pair(lab, candidate, held_s)
+        pairs = min(MOST_PAIRS, lab.pairs_left(candidate, held_s=held_s) + opening)
+        if pairs < FEWEST_PAIRS:
+            # The last checks may have overrun, and a verdict is worth more than any margin.
+            pairs = min(FEWEST_PAIRS, lab.pairs_at_a_pinch(candidate) + opening)
         if pairs >= FEWEST_PAIRS:
             plan = plan_confirmation(lab, candidate, pairs, held_s=held_s, timing=_timing(lab))
             lab.store.keep("confirmation", plan)

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from autotune.knobs import Settings
 from autotune.study.method.lab import REHEARSED, Lab
-from autotune.study.plan.budget import FEWEST_PAIRS, start_seconds
+from autotune.study.plan.budget import FEWEST_PAIRS
 from autotune.study.runs.run import Probe, Run
 from autotune.study.storage.store import Store
 
@@ -93,8 +93,7 @@ def rehearse(
 def _has_room(lab: Lab, index: int, settings: Settings) -> bool:
     if lab.stored(f"rehearse/{index}/0/candidate"):
         return True
-    after_s = lab.rehearsal_starts * start_seconds(lab.runs)
-    return lab.pairs_left(settings, after_s=after_s) >= FEWEST_PAIRS
+    return lab.pairs_left(settings, after_s=lab.rehearsal_seconds()) >= FEWEST_PAIRS
 
 
 def _rehearse_one(lab: Lab, index: int, settings: Settings) -> tuple[list[_Round], RuledOut | None]:

@@ -17,6 +17,7 @@ LEAST_HELD_IN_LONG_S = 60.0
 LEAST_HELD_S = 3.0
 SLOW_START_S = 60.0
 LEAST_SWEEP_S = 60.0  # on a slow start
+UNMEASURED_ROUNDS = 4  # of requests: to fill the server, to end, to drain, and to check answers
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,13 @@ def measured_seconds(runs: Sequence[Run]) -> float:
     """Gives the mean time that the runs measured, which leaves out starting and warming up."""
     seconds = [run.metrics.seconds for run in runs if run.metrics and run.state != "stopped_early"]
     return fmean(seconds) if seconds else 0.0
+
+
+def unmeasured_seconds(runs: Sequence[Run]) -> float:
+    """Gives the time that a further load takes beyond its length. Slow requests make it count."""
+    measured = [run.metrics for run in runs if run.ok and run.is_ordinary and run.metrics]
+    latencies_s = [each.latency_ms.mean / 1000 for each in measured if each.latency_ms]
+    return UNMEASURED_ROUNDS * median(latencies_s) if latencies_s else 0.0
 
 
 def _seconds_of(settings: Settings, runs: Sequence[Run]) -> float:
