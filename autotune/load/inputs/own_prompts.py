@@ -16,6 +16,7 @@ from autotune.load.protocols.openai import LENGTH_KEYS, Body, OpenAi
 
 _TEXT_SUFFIXES = (".txt", ".text")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"])')
+_LINE_END = re.compile("[\r\n]")  # and no other, since a prompt may hold a form feed
 _FORMS = 'Write each line as "text", {"prompt": "text"} or {"messages": [...]}.'
 
 
@@ -32,7 +33,7 @@ def read_prompts(protocol: OpenAi, paths: Sequence[Path]) -> list[Body]:
 def _bodies_in(path: Path, protocol: OpenAi) -> Iterator[Body]:
     text = read_text(path, MOST_DATA_BYTES)
     if path.suffix.lower() in _TEXT_SUFFIXES and text.strip() and not _JSON_START.match(text):
-        lines = (line.removesuffix("\r") for line in text.split("\n"))
+        lines = _LINE_END.split(text)
         yield from (protocol.body_for(line) for line in lines if line.strip())
         return
     for found in json_values(text, path):
