@@ -86,7 +86,7 @@ def status(json: Json = False, host_root: HostRoot = None, state_dir: StateDir =
     else:
         _show_status(console, found)
     if found.in_use_by:
-        say(console, f"In use by {found.in_use_by}, which changes knobs for each trial.")
+        say(console, f"In use by {found.in_use_by}, which changes knobs for each run.")
     if found.drifted:
         of_host = any(knob.now != knob.wanted for knob in found.knobs)
         raise DoesNotFit(

@@ -13,6 +13,7 @@ from autotune.cli.bench_perf_analyzer import TakesPerfAnalyzerFlags
 from autotune.cli.doctor import doctor
 from autotune.cli.encoding import escape_what_cannot_be_printed, use_utf8_in_ascii_locale
 from autotune.cli.export import export
+from autotune.cli.help_groups import GroupsItsHelp
 from autotune.cli.init import init
 from autotune.cli.repeated import WarnsOfRepeats
 from autotune.cli.results import compare, report, studies, trials
@@ -50,9 +51,14 @@ COMMANDS: list[tuple[Callable[..., None], str]] = [
     (run, "run ranker.yaml --port 8500"),
     (schema, "schema study > study.schema.json"),
 ]
+PARSERS: dict[Callable[..., None], type[WarnsOfRepeats]] = {
+    bench: TakesPerfAnalyzerFlags,
+    study: GroupsItsHelp,
+    verify: GroupsItsHelp,
+}
 for command, example in COMMANDS:
     epilog = f"\b\nExample:\n  autotune {example}"
-    parser = TakesPerfAnalyzerFlags if command is bench else WarnsOfRepeats
+    parser = PARSERS.get(command, WarnsOfRepeats)
     # Given outright, the summary is wrapped in the list of commands, and not cut short.
     app.command(cls=parser, short_help=command.__doc__, epilog=epilog)(command)
 

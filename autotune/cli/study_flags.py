@@ -37,7 +37,7 @@ _BUDGET_HELP = (
 
 @dataclass(frozen=True)
 class StudyFlags:
-    """What `study` or `verify` was given, in the order of their help."""
+    """What `study` or `verify` was given. cli/help_groups.py orders their help."""
 
     server: Annotated[
         Text, text_flag("KIND", _KINDS_HELP, offers=completion.kinds), Sets("server", "kind")

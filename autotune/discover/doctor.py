@@ -120,7 +120,7 @@ def _finding(knob: Knob) -> KnobFinding:
 def _host_problems(host: Host, record: HostRecord) -> list[Problem]:
     problems = tuned_problems(host)
     if holder := current_holder(host):
-        problems.append(Problem(f"This host is in use by {holder}: values may be a trial's."))
+        problems.append(Problem(f"This host is in use by {holder}: values may be a run's."))
     if applied := read_applied(host):
         problems.append(
             Problem(f"The profile {applied.profile} is applied.", "`autotune status` has more.")

@@ -151,7 +151,7 @@ def _limits(subject: Subject, draft: Draft, host: Host) -> None:
     quota, ours = (min(cpu_quotas(host, pid).values(), default=0) for pid in (subject.pid, "self"))
     if quota and quota != ours:
         draft.note(
-            f"It has a quota of {quota:g} CPUs, and trials have none.",
+            f"It has a quota of {quota:g} CPUs, and a study's runs have none.",
             "Give them about as many with server_cpus.",
         )
 
@@ -174,7 +174,7 @@ def _binding(subject: Subject, draft: Draft, host: Host) -> None:
     if (problem := topology.no_memory_policy) and not subject.container:
         draft.note(f"{has}, but {problem.cause}", problem.remedy)
     elif subject.container and policy.mode != "bind":
-        draft.note(f"{has}, which a trial's container cannot be given.")
+        draft.note(f"{has}, which a study's container cannot be given.")
     elif topology.memory_nodes:
         draft.baseline[MEMORY_POLICY] = policy.mode
         ours = bind_to(Process(()), draft.baseline, topology, cpus).memory_policy

@@ -64,7 +64,7 @@ def _schedule(subject: Subject, draft: Draft, host: Host) -> dict[str, Value]:
     schedules, hosts = set(schedules_of(subject.family).values()), hosts_slices(host.root)
     ordinary = [one.without(hosts).settings() for one in schedules if one.is_ordinary]
     if schedules and not ordinary:
-        draft.note("It runs under a real-time or idle policy, and trials do not.")
+        draft.note("It runs under a real-time or idle policy, and a study's runs do not.")
     shared = {}
     for name in (SCHED_POLICY, SCHED_SLICE):
         values = {settings[name] for settings in ordinary}
@@ -82,7 +82,7 @@ def _write(subject: Subject, draft: Draft, name: str, value: Value) -> None:
     program = "chrt" if name == SCHED_POLICY else "perl"
     paths = (subject.through_proc(f"{folder}/{program}") for folder in _PROGRAM_FOLDERS)
     if subject.container and not any(map(os.path.lexists, paths)):
-        draft.note(f"Its {name} is {value}, which trials lack: its image has no {program}.")
+        draft.note(f"Its {name} is {value}, which a study lacks: its image has no {program}.")
     else:
         draft.baseline[name] = value
 

@@ -140,7 +140,7 @@ class ContainerSpec(Record):
     memory: Size | None = None
     """Each container's memory limit, like 8GiB."""
     network: Annotated[str, one_of("host")] | None = None
-    """`host`, for the trials of a command that listens on loopback only."""
+    """`host`, for the study of a command that listens on loopback only."""
     runtime: Runtime | None = None
     """The OCI runtime. With nvidia, as on a Jetson, that gives the container its GPUs."""
     devices: Annotated[tuple[Device, ...], Alone] = ()

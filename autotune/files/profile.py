@@ -60,7 +60,7 @@ class Gain(Record):
 
 class Evidence(Record):
     confirmed: Flag = False
-    """Whether fresh pairs of starts confirmed these settings."""
+    """Whether fresh pairs of runs confirmed these settings."""
     engine: Text | None = None
     """What served the model."""
     embedded_engine: Flag = False
@@ -76,7 +76,7 @@ class Evidence(Record):
     gain: Gain | None = None
     """The confirmed gain, in percent."""
     pairs: Whole | None = None
-    """The pairs of starts that the gain comes from."""
+    """The pairs of runs that the gain comes from."""
     notes: tuple[Text, ...] = ()
     """What to know before shipping it."""
     model_fingerprint: Text | None = None

@@ -201,7 +201,7 @@ def _legend(
         metrics += _part_metrics(sides)
     yield from mark_legend([*typical, *parts], metrics)
     if any(cell.endswith(" ~") for row in figures for cell in row):
-        yield f"~ differs from {first.label} by no more than the noise between starts"
+        yield f"~ differs from {first.label} by no more than the noise between runs"
     if any(lead and lead["within_noise"] is None for lead in leads):
         yield "? may be noise: this study has repeated nothing yet"
     if not (first.study and any(leads)):

@@ -29,14 +29,14 @@ _PHASES = {
 
 
 def evidence_text(study: StoredStudy, verdict: Verdict) -> str:
-    """Counts the pairs and the starts that a verdict comes from."""
+    """Counts the pairs and the runs that a verdict comes from."""
     if study.on_one_start:
         runs = counted(verdict.pairs or len(study.runs), "switched run" if verdict.pairs else "run")
         return f"{runs}, on one start of the server"
     if not verdict.pairs:
-        return counted(study.server_starts, "start")
-    pairs = counted(verdict.pairs, "switched start" if study.switched_pairs else "fresh pair")
-    return f"{pairs}, {study.server_starts} starts in all"
+        return counted(study.server_starts, "run")
+    pairs = counted(verdict.pairs, "switched run" if study.switched_pairs else "fresh pair")
+    return f"{pairs}, {study.server_starts} runs in all"
 
 
 def run_length_text(study: StoredStudy, verdict: Verdict) -> str | None:

@@ -144,10 +144,10 @@ def sweep_json(study: StoredStudy) -> dict[str, Any] | None:
 def headline(study: StoredStudy, with_gain: bool = True) -> tuple[str, str]:
     """The verdict in a sentence, and its style."""
     if not (verdict := study.verdict):
-        starts = counted(len(every_start(study.store)), "run" if study.on_one_start else "start")
+        runs = counted(len(every_start(study.store)), "run")
         if study.never_served:
-            return f"No verdict: none of {starts} gave a result.", "bold red"
-        return f"No verdict yet, after {starts}.", "bold yellow"
+            return f"No verdict: none of {runs} gave a result.", "bold red"
+        return f"No verdict yet, after {runs}.", "bold yellow"
     if verdict.doubt:
         return f"Inconclusive: {verdict.doubt.cause}.", "bold yellow"
     gain = f": {gain_text(verdict.gain)}" if verdict.gain and with_gain else ""

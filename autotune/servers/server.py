@@ -26,7 +26,7 @@ Parser = Callable[[Value], Value]
 
 LANGUAGE_START_S = 600  # that the server of a language model may take
 
-NO_TLS = Problem("Trials are measured without TLS.", "Exports keep it.")
+NO_TLS = Problem("Runs are measured without TLS.", "Exports keep it.")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from autotune.choices import OBJECTIVES, SERVER_KINDS
+from autotune.cli.help_groups import GROUPS
 from autotune.cli.main import app
 from autotune.deploy.export import FORMATS
 from autotune.files.server_section import PROTOCOLS
@@ -31,6 +32,20 @@ def test_help_fits_80_columns_and_ends_with_an_example_that_parses(name):
     words = shlex.split(lines[-1].partition(" > ")[0])
     assert words[:2] == ["autotune", name or "study"]
     parse(words[1:])
+
+
+@pytest.mark.parametrize("name", ["study", "verify"])
+def test_the_usual_flags_come_first_and_every_flag_is_shown_once(name):
+    shown = CliRunner().invoke(app, [name, "--help"], terminal_width=80).output
+    flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", shown, re.M)
+    assert flags[:5] == ["--server", "--model", "--concurrency", "--batch-size", "--time-budget"]
+    options = [each for each in COMMANDS[name].params if each.param_type_name == "option"]
+    assert sorted(flags) == sorted(["--help", *(max(each.opts, key=len) for each in options)])
+
+
+def test_the_groups_of_the_help_name_only_flags_that_exist():
+    flags = {flag.name for name in ("study", "verify") for flag in COMMANDS[name].params}
+    assert set(" ".join(GROUPS.values()).split()) <= flags
 
 
 @pytest.mark.parametrize(

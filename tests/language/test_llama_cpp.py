@@ -59,8 +59,8 @@ def test_a_trial_is_private_and_an_export_has_the_users_address(tmp_path):
     assert "--ssl-key-file /k --log-file /log" in export and "--host 0.0.0.0" in export
     assert server.default_port == 9000
     assert [problem.cause for problem in server.problems()] == [
-        "Trials are measured without TLS.",
-        "Trials go without --log-file.",
+        "Runs are measured without TLS.",
+        "Studies go without --log-file.",
     ]
     assert "--host 127.0.0.1" in words_of(opened(KIND, tmp_path), {}, for_trial=False)
 

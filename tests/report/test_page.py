@@ -60,7 +60,7 @@ def test_a_file_is_replaced_only_with_force():
     with pytest.raises(BadInput, match="not a plain file"):
         report(html=Path("results"), force=True)
     report(html=Path("page.html"), force=True)
-    assert "No verdict yet, after 0 starts" in Path("page.html").read_text()
+    assert "No verdict yet, after 0 runs" in Path("page.html").read_text()
 
 
 def interrupted():

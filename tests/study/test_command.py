@@ -146,7 +146,7 @@ def test_a_command_that_never_serves_is_a_failure_and_can_be_mended_under_the_sa
     words = ["study", "--config", study, "--name", "mended"]
     done = subprocess.run([*AUTOTUNE, *words], capture_output=True, text=True)
     assert done.returncode == 1
-    assert "No start gave a result" in done.stderr
+    assert "No run gave a result" in done.stderr
     assert f"No such file or directory: '{needed}'" in done.stderr
     assert f"No such file or directory: '{needed}'" in autotune("report").stdout
     needed.touch()

@@ -53,7 +53,7 @@ def test_a_policy_is_chosen_on_some_starts_and_confirmed_on_others(tmp_path):
     assert (row["source"], row["best"]["value"]) == ("design", "batch")
     assert 0 < row["best"]["low"] < row["best"]["percent"] < row["best"]["high"]
     shown = words_of(autotune("report", "--html", "page.html").stdout + autotune("report").stdout)
-    assert f"{result['pairs']} switched starts" in shown
+    assert f"{result['pairs']} switched runs" in shown
     assert "switched back and forth" in (tmp_path / "page.html").read_text()
     assert "plain files" not in shown  # a process knob is real on any host
     refused = autotune("export", "--trial", confirmed[0]["number"], "-o", "x.yaml", expect=2)

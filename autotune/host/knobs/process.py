@@ -129,7 +129,7 @@ def _schedule_problems(*, in_image: bool) -> dict[str, Problem]:
     both = (SCHED_POLICY, SCHED_SLICE)
     try:
         if not (in_image or schedule_of(0).is_ordinary):
-            cause = "trials inherit autotune's own real-time or idle policy"
+            cause = "runs inherit autotune's own real-time or idle policy"
             return dict.fromkeys(both, Problem(cause, "Start autotune without chrt."))
         if not takes_slices():
             return {SCHED_SLICE: NO_SLICES}

@@ -218,13 +218,13 @@ def left_out(data: Inspected, image_config: Inspected) -> Iterator[Problem]:
     host = data["HostConfig"]
     if names := [*_other_settings(data, image_config), *_other_mounts(data)]:
         yield Problem(
-            f"Trials and exports go without these settings of its container: {', '.join(names)}.",
+            f"Studies and exports go without these settings of its container: {', '.join(names)}.",
             "Add to the export any that it needs.",
         )
     network = host.get("NetworkMode") or "default"
     if network.partition(":")[0] not in _USUAL_NETWORKS:
         yield Problem(
-            f"It is on the network {network}, and trials and exports are not.",
+            f"It is on the network {network}, and studies and exports are not.",
             "If it calls other containers by name, list them in server.container.extra_hosts.",
         )
     published = [

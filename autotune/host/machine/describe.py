@@ -60,7 +60,7 @@ def huge_page_problems(shape: HostShape) -> list[Problem]:
     return [
         Problem(
             f"A huge page is {format_size(size)} here, so THP can cost much memory.",
-            "Compare peak memory between trials, or set --memory-limit.",
+            "Compare peak memory between runs, or set --memory-limit.",
         )
     ]
 

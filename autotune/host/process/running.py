@@ -139,7 +139,7 @@ class Running:
         for address, sockets in found.items():
             # Again, since ours may just have closed.
             if sockets - ours and (sockets - ours) & listeners(address):
-                raise Voided(f"a process that is not the trial's server listens on {address}")
+                raise Voided(f"a process that is not the run's server listens on {address}")
         return all(sockets and sockets <= ours for sockets in found.values())
 
     def counters(self) -> dict[str, float]:

@@ -56,7 +56,7 @@ GLOSSARY = [
     ("Candidate", "The new settings, which were tested against the baseline."),
     ("Knob", "One setting that can be changed."),
     ("Profile", "A file that holds the new settings, from which they are applied."),
-    ("Run, start", "The server is started afresh, measured under a test load, and stopped."),
+    ("Run", "One measurement under a test load, usually of a freshly started server."),
     ("Trial", "A run of the search for better settings. One run alone can be lucky."),
     ("Pair", "One run of the baseline and one of the new settings, made one after the other."),
     ("Switched run", "One run that holds both sides of a pair, in short blocks of time."),

@@ -177,7 +177,9 @@ class LanguageServer(Server):
         tls = {name for name in names if name.startswith("--ssl")}
         problems = [NO_TLS] if tls else []
         if others := ", ".join(sorted(names - tls)):
-            problems.append(Problem(f"Trials go without {others}.", "Exports keep all your flags."))
+            problems.append(
+                Problem(f"Studies go without {others}.", "Exports keep all your flags.")
+            )
         return problems
 
 

@@ -39,7 +39,7 @@ class LiveReader(ABC):
         words, starts_program = self._entry_point(subject)
         if subject.container.spec.entrypoint and not words:
             draft.note(
-                "Its entry point would not pass flags on, so trials start the server directly."
+                "Its entry point would not pass flags on, so a study starts the server directly."
             )
         if not starts_program and subject.program not in self._names:
             by_path = "/" in subject.program

@@ -139,10 +139,10 @@ def _unmeasured(lab: Lab, design: Design) -> list[str]:
     if left and not lab.block_rules.is_cautious:  # there, the verdict itself says so
         subject = "Kernel knobs" if len(left) == len(knobs) else ", ".join(left)
         verb = "stays" if len(left) == 1 < len(knobs) else "stay"
-        starts = screen.fewest_runs(design.factors)
+        runs = screen.fewest_runs(design.factors)
         notes.append(
             f"{subject} {verb} at the baseline: measuring effects that small takes at least "
-            f"{starts} more starts. {LONGER}"
+            f"{runs} more runs. {LONGER}"
         )
     harmful = live.harmful_values(design.switched, lab.runs) if design.switched else {}
     for (name, value), run in harmful.items():

@@ -40,7 +40,7 @@ class Doubt:
 
 OUT_OF_TIME_AT_ONCE = Doubt("the time budget ended before the baseline was measured", "time", 30)
 SAME_AS_BASELINE = Doubt("the profile's settings are the same as its baseline's", "knobs")
-SLOWER_IF_HELD = Doubt("the profile was slower under sustained load, but on one start only", "time")
+SLOWER_IF_HELD = Doubt("the profile was slower under sustained load, but in one run only", "time")
 MAY_BE_SLOWER = Doubt("the profile read slower than its baseline, but not surely so", "time")
 NO_ROOM_TO_CONFIRM = Doubt(
     f"nothing was confirmed, since the budget did not hold {FEWEST_PAIRS} pairs of runs", "time"

@@ -53,13 +53,13 @@ def begin_shared_trial(lab: Lab, sampler: Sampler, alive: set[str]) -> OpenRun |
 
 
 def require_service(lab: Lab) -> None:
-    """Ends a study in which no start gave a result."""
+    """Ends a study in which no run gave a result."""
     if not _served(lab):
         lab.store.keep(NEVER_SERVED, True)
         last = _trials(lab)[-1]
         raise RunFailed(
-            f"No start gave a result. The last: {last.reason}",
-            "Check that the command works by hand; each start's log is in the study's folder.",
+            f"No run gave a result. The last: {last.reason}",
+            "Check that the command works by hand; each run's log is in the study's folder.",
         )
 
 

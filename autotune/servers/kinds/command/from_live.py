@@ -168,7 +168,7 @@ class _Addresses:
         elif fixed := sorted(self._ports - self._named):
             draft.note(
                 f"It also listens on {', '.join(map(str, fixed))}, which no flag names.",
-                "Turn that off in server.command, or trials will try to take it.",
+                "Turn that off in server.command, or a study will try to take it.",
             )
         if self._named - {self._main}:
             draft.note("Its other ports are 0 here, and so in exports.")

@@ -137,7 +137,7 @@ def _check(spec: ServerSpec) -> str:
     if "port" not in _placeholders(spec):
         raise BadInput(
             "Neither server.command nor server.env has {port}.",
-            'Put "{port}" where the server takes its port, so that no trial meets a live server.',
+            'Put "{port}" where the server takes its port, so that no run meets a live server.',
         )
     return spec.protocol
 
@@ -176,7 +176,7 @@ def _check_ready_path(path: str | None, protocol: str) -> None:
     if path and protocol.endswith("grpc"):
         raise BadInput(
             f"server.ready_path is asked over HTTP, and the server's port speaks {protocol}.",
-            "Leave it out. A trial then waits for a good reply to a real request.",
+            "Leave it out. A run then waits for a good reply to a real request.",
         )
     if path and re.match(r"\w+://|[\w.-]*:(\d|\{port)", path):
         raise BadInput(f"server.ready_path: {path} is a whole URL.", "Give its path, like /ready.")

@@ -222,7 +222,7 @@ class LlamaCpp(LanguageServer):
             problems.append(Problem(cause, remedy))
         inherited = {name for name in os.environ if name.startswith("LLAMA_ARG_")}
         if not self.spec.image and (names := sorted(inherited - self.spec.env.keys())):
-            cause = f"Trials inherit {', '.join(names)}, which exports do not."
+            cause = f"Runs inherit {', '.join(names)}, which exports do not."
             problems.append(Problem(cause, "Unset that, and put it in server.env."))
         return problems
 

@@ -175,7 +175,7 @@ class TfServingArgs:
         if self._threads and not self._admits(concurrency):
             cause = (
                 f"--{THREADS}={self._threads} would refuse some of {concurrency} requests at once, "
-                f"so trials and exports have {_ample_threads(in_flight)} or more."
+                f"so studies and exports have {_ample_threads(in_flight)} or more."
             )
             problems.append(Problem(cause))
         if self.flags.get(_TLS[0]) or is_on(self.flags.get(_TLS[1])):

@@ -130,7 +130,7 @@ def _model(subject: Subject, draft: Draft, flags: dict[str, str], name: str | No
         models.move(lambda base: draft.sieve.url("a model", subject.on_host(base) or base))
         draft.server[key] = models.stored()
     if models.others:
-        draft.comments[key] = "Its other models stay loaded, in trials and in exports."
+        draft.comments[key] = "Its other models stay loaded, in studies and in exports."
 
 
 def _outside(subject: Subject, path: str) -> str:

@@ -155,7 +155,7 @@ class Models:
             cause = f"The embedded engine loads {self.name} alone, without the others."
             found.append(Problem(cause))
         elif remote := [each.name for each in self.others if "://" in each.base_path]:
-            cause = f"Trials do not load what is not on this host: {', '.join(remote)}."
+            cause = f"A study does not load what is not on this host: {', '.join(remote)}."
             found.append(Problem(cause, "Exports keep it."))
         return found
 

@@ -39,7 +39,7 @@ class TritonReader(LiveReader):
         ]
         draft.server["args"] = draft.sieve.words(list(map(str, kept)))
         draft.comments["args"] = (
-            "Its flags that are not tuned. Trials go without those for addresses, log and trace "
+            "Its flags that are not tuned. Studies go without those for addresses, log and trace "
             "files, TLS, the cache and model control."
         )
         draft.comments["baseline"] = f"What runs today. The rest is in {CONFIG}, and in the kernel."

@@ -91,7 +91,9 @@ def _thread_problems(model: Model) -> list[Problem]:
             f"{model.name} sets no {unset}, so {backend.title} would put a thread on every core "
             "of the machine, outside the server's CPUs too."
         )
-        remedy = "The baseline, trials and exports are given one for each of the server's cores."
+        remedy = (
+            "The baseline, other runs and exports are given one for each of the server's cores."
+        )
         found.append(Problem(cause, remedy))
     if model.tuned and backend.threads_since and backend.threads:
         names = " and ".join(each.name for each in backend.threads)
@@ -127,7 +129,7 @@ def caveats(model: Model, settings: Mapping[str, Value], lineup: Lineup) -> list
     if unset := _unset_counts(model, settings):
         found.append(
             f"The settings give {model.name} no {unset}, so its config gets a count that fits the "
-            "server's cores, as in the trials. Change it for a host of another size."
+            "server's cores, as in the study. Change it for a host of another size."
         )
     devices = {device_of(name) for name, count in settings.items() if count} - {None}
     if CPU in devices and len(devices) > 1:

@@ -165,7 +165,7 @@ class Vllm(LanguageServer):
         spec, caveats = self.spec, super().caveats(settings)
         if not spec.env.keys() & {"VLLM_NO_USAGE_STATS", "VLLM_DO_NOT_TRACK", "DO_NOT_TRACK"}:
             caveats.append(
-                "vLLM reports usage statistics to its makers, which trials turned off. "
+                "vLLM reports usage statistics to its makers, which the study turned off. "
                 "To do so here, add VLLM_NO_USAGE_STATS=1 to server.env."
             )
         if spec.image and CACHE_ROOT not in spec.env:
@@ -180,7 +180,7 @@ class Vllm(LanguageServer):
         spec = self.spec
         if spec.image and spec.container.user and CACHE_ROOT not in spec.env:
             remedy = f"Mount a folder that its user can write, and name it as {CACHE_ROOT}."
-            problems.append(Problem("Each trial's container compiles the model again.", remedy))
+            problems.append(Problem("Each run's container compiles the model again.", remedy))
         return problems
 
     def _shared_memory(self, settings: Mapping[str, Value]) -> list[Problem]:

@@ -17,7 +17,7 @@ def describe_app(
     if not value_of(options, "--port", "--bind"):
         host = "0.0.0.0" if subject.container else LOOPBACK
         options = options + address_flags(server, host, "{port}")
-        draft.note("It listens on no TCP port. Trials and exports do, in place of its socket.")
+        draft.note("It listens on no TCP port. Studies and exports do, in place of its socket.")
     if draft.server["protocol"] == "http":
         describe_routes(subject, draft, options)
         del draft.comments["protocol"]

@@ -47,7 +47,7 @@ def spelt_out(subject: Subject, draft: Draft, server: str) -> Subject:
     if server == GUNICORN:
         words = _with_variable_flags(subject, draft)
     if dropped := [word for word in words if word in _SWITCHES]:
-        draft.note(f"{dropped[0]} is left out, as no trial can run with it.")
+        draft.note(f"{dropped[0]} is left out, as no study can run with it.")
     options = options_in([word for word in words if word not in _SWITCHES])
     options = _with_one_address(subject, server, options)
     if server == GUNICORN:
@@ -108,11 +108,11 @@ def _without_gunicorns_files(subject: Subject, draft: Draft, options: list[Optio
     has_socket = any(path.endswith(".ctl") for path in files_in_use([subject.pid]))
     if has_socket or value_of(options, "--control-socket"):
         options = [*options, Option("--no-control-socket", None)]
-        draft.note("Its control socket is off here, and so in exports: a trial would replace it.")
+        draft.note("Its control socket is off here, and so in exports: a study would replace it.")
     config = value_of(options, "-c", "--config") or "gunicorn.conf.py"
     if own := _OWN_IN_A_CONFIG.findall(subject.text_of(config.removeprefix("file:"))):
         draft.note(
-            f"{config} sets {', '.join(own)}, which trials would share with the live server.",
+            f"{config} sets {', '.join(own)}, which a study would share with the live server.",
             "Give server.command a copy of it without that.",
         )
     return without(options, *_OWN_FILES)
