@@ -52,6 +52,15 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in PAGES[1:]}
 
 
+def test_troubleshooting_quotes_only_words_that_the_product_prints():
+    source = "".join(path.read_text() for path in (REPO / "autotune").rglob("*.py"))
+    printed = re.sub(r'"\n *f?"', "", source)  # joins a string that goes on over several lines
+    page = prose(REPO / "docs/start/troubleshooting.md").replace("\n", " ")
+    quoted = re.findall(r'"([^"]+)"', page)
+    assert len(quoted) > 20
+    assert [words for words in quoted if words not in printed] == []
+
+
 @each_page
 def test_every_source_file_that_the_docs_name_exists(page):
     for name in re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", prose(page)):

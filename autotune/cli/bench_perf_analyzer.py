@@ -87,7 +87,9 @@ _RULES = {
     "--ssl-https-client-certificate-type= --ssl-https-private-key-type=": Rule(
         "certificates and keys are read as PEM", "Convert the file to PEM.", harmless="pem"
     ),
-    "--endpoint=": Rule("bench does not speak OpenAI's protocol", _PLAIN_HTTP),
+    "--endpoint=": Rule(
+        "the protocol decides the route", "Use --protocol openai-chat or openai-completions."
+    ),
     "--grpc-method= --proto=": _ANY_GRPC,
     "--triton-server-directory= --model-repository=": _IN_PROCESS,
     "--enable-mpi": Rule("the load comes from one host"),

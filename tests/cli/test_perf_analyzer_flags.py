@@ -67,7 +67,7 @@ def test_the_real_programs_flags_are_all_listed():
 
 
 def test_the_manual_names_each_flag_and_the_remedies_name_real_ones():
-    manual = (REPO / "docs/guides/bench.md").read_text().partition("## From perf_analyzer")[2]
+    manual = (REPO / "docs/guides/from-perf-analyzer.md").read_text()
     named = re.findall(r"`(-[\w*-]+)", manual)
     assert not [flag for flag in NAMES if not any(fnmatchcase(flag, name) for name in named)]
     ours = {flag for option in COMMANDS["bench"].params for flag in option.opts}
