@@ -78,7 +78,7 @@ def said(server):
 
 
 def test_the_manual_shows_the_table_of_backends():
-    page = (REPO / "docs/guides/triton.md").read_text().partition("\n## Backends\n\n")[2]
+    page = (REPO / "docs/reference/triton.md").read_text().partition("\n## Backends\n\n")[2]
     shown = [line.strip("| ").split(" | ") for line in page.partition("\n\n")[0].split("\n")[2:]]
     assert shown == [
         [

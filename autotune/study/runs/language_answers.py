@@ -12,7 +12,7 @@ from autotune.study.runs import answers_file
 from autotune.study.runs.movement import Movement, movement
 from autotune.study.runs.run import key_of
 
-# docs/guides/llm.md has the measurements that these were chosen by.
+# docs/results.md has the measurements that these were chosen by.
 USUAL_TOLERANCE = 0.05
 LOSSY_TOLERANCE = 0.1  # under a knob that is known to change the answers
 FIRST_WORDS_TOLERANCE = 0.3
