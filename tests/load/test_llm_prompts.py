@@ -73,7 +73,7 @@ def test_every_form_of_prompt_is_read_from_a_file_as_an_editor_saves_it():
     expected = {"messages": HI, **STREAMED}
     assert own(text) == [expected] * 5
     assert own(json.dumps(lines, indent=2), "prompts.json") == [expected] * 5
-    assert own("Hi\r\n\r\nHi", "prompts.txt") == [expected] * 2
+    assert own("Hi\r\n\r\nHi\rHi\n", "prompts.txt") == [expected] * 3
 
 
 def test_a_logged_body_keeps_its_options_and_its_text():
