@@ -4,7 +4,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import median
 
@@ -25,6 +25,13 @@ FAR_NOISE = 0.12
 MOST_EXCESS = 2  # times a limit; further over it counts as no worse
 RANDOM_CANDIDATES = 100
 LEADERS_EXPLORED = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hearsay(Run):
+    """What an old study suggests that a run would show. It is never stored."""
+
+    doubt: float  # added to a run's noise
 
 
 def finished_trials(runs: Sequence[Run]) -> list[Run]:
@@ -49,7 +56,8 @@ def model_of(runs: Sequence[Run], axes: Axes, sign: int) -> Surrogate:
     ]
     # The model need not fit poor runs closely, and so keeps its detail for the good ones.
     noise = [NOISE + FAR_NOISE * (max(merits) - merit) for merit in merits]
-    return Surrogate(axes, [run.settings for run in runs], merits, noise)
+    doubts = [run.doubt if isinstance(run, Hearsay) else 0 for run in runs]
+    return Surrogate(axes, [run.settings for run in runs], merits, list(np.hypot(noise, doubts)))
 
 
 class Sampler:
@@ -134,7 +142,7 @@ class Sampler:
         def fresh(points: Sequence[Settings]) -> list[Settings]:
             return [point for point in points if self._identity(point, knobs) not in tried]
 
-        if guesses := fresh([self.space.nearest(guess) for guess in self.space.guesses]):
+        if guesses := fresh(self._first_guesses()):
             return (
                 self._vary_kernel(guesses[0], turn)
                 if knobs is self.space.other_knobs
@@ -145,6 +153,7 @@ class Sampler:
             candidates = list(islice(self.untried(knobs), RANDOM_CANDIDATES))
         if len(candidates) == 1:
             return candidates[0]
+        runs += self._hearsay()
         if len(runs) < OPENING or all(run.score is None for run in runs):
             return self._spread(candidates, [*runs, *pending])
         return self._most_promising(runs, pending, candidates, lambda p: bool(fresh([p])))
@@ -157,7 +166,7 @@ class Sampler:
         is_fresh: Callable[[Settings], bool],
     ) -> Settings:
         """Climbs from the leaders and the candidates to the greatest expected improvement."""
-        model = self.model()
+        model = model_of(runs, self._axes, self._sign)
         hazard = Hazard(self._axes, runs, model.relevance)
         if pending:
             # Other hosts' trials are taken to end as expected, so that ours looks elsewhere.
@@ -173,6 +182,13 @@ class Sampler:
         rng = np.random.default_rng(random.Random(f"{self._seed}/{len(runs)}").getrandbits(64))
         climb = Climb(self._ladders, model.relevance, is_fresh, rng)
         return climb.best(leaders, candidates, lambda x: model.improvement(x) * hazard.safety(x))
+
+    def _first_guesses(self) -> list[Settings]:
+        return [self.space.nearest(guess) for guess in self.space.guesses]
+
+    def _hearsay(self) -> list[Run]:
+        """Lists what is known beside the study's own runs. See `GuidedSampler`."""
+        return []
 
     def _random(self, rng: random.Random) -> Settings:
         return self.space.normal({name: rng.choice(v) for name, v in self.space.values.items()})
