@@ -1,8 +1,8 @@
 """Pairs of landscapes, an old study's and today's, and searches that build on the old one."""
 
-import math
 import random
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 from unittest import mock
 
@@ -15,12 +15,17 @@ from autotune.study.space.lessons import Scale
 from tests import landscapes, simulation
 
 NOISE = 0.02
-OLD_TRIALS = 24
-MOST_TRIALS = 24
+OLD_TRIALS = 32
+SHORT_TRIALS = 12  # of an old study that needed more time
+MOST_TRIALS = 30
+FAMILIES = ("ridge", "coarse", "cluttered", "nested", "pipeline", "sharded", "queued")
 
 
-def redrawn(family, seed, *, cores=1, load=1, new_costs=False):
-    """A family's landscape with other draws. Each family chooses its cores, and then its load."""
+def redrawn(family, seed, *, cores=1, load=1, costs=0):
+    """A family's landscape with other draws. Each family chooses its cores, and then its load.
+
+    Each of the model's costs moves by the share `costs` towards that of an unrelated model.
+    """
 
     class Draws(random.Random):
         def __init__(self, seed):
@@ -33,7 +38,7 @@ def redrawn(family, seed, *, cores=1, load=1, new_costs=False):
 
         def uniform(self, low, high):
             drawn = super().uniform(low, high)
-            return self.other.uniform(low, high) if new_costs else drawn
+            return drawn + costs * (self.other.uniform(low, high) - drawn)
 
     with mock.patch.object(landscapes, "random", SimpleNamespace(Random=Draws)):
         return family(seed)
@@ -73,7 +78,10 @@ def without_a_knob(landscape, seed):
 def mirrored(landscape):
     """Each count's highest value does what its lowest did."""
     values = landscape.space.values
-    flips = {k.name: dict(zip(values[k.name], values[k.name][::-1], strict=True)) for k in counts_of(landscape)}
+    flips = {
+        k.name: dict(zip(values[k.name], values[k.name][::-1], strict=True))
+        for k in counts_of(landscape)
+    }
 
     def truth(settings):
         flipped = {name: flip.get(settings[name], settings[name]) for name, flip in flips.items()}
@@ -99,7 +107,8 @@ def crashing_at_its_best(landscape):
 
 # Each gives the old landscape, and today's.
 SHIFTS = {
-    "new model": lambda family, seed: (redrawn(family, seed, new_costs=True), family(seed)),
+    "a new version": lambda family, seed: (redrawn(family, seed, costs=0.5), family(seed)),
+    "another model": lambda family, seed: (redrawn(family, seed, costs=1), family(seed)),
     "twice the cores": lambda family, seed: (redrawn(family, seed, cores=0.5), family(seed)),
     "half the cores": lambda family, seed: (redrawn(family, seed, cores=2), family(seed)),
     "twice the load": lambda family, seed: (redrawn(family, seed, load=0.5), family(seed)),
@@ -109,6 +118,7 @@ SHIFTS = {
     "a knob removed": lambda family, seed: (family(seed), without_a_knob(family(seed), seed)),
     "more time": lambda family, seed: (family(seed), family(seed)),
 }
+NARROWING = ("narrower ranges", "a knob removed")
 MISLEADING = {
     "mirrored": lambda family, seed: (mirrored(family(seed)), family(seed)),
     "upside down": lambda family, seed: (upside_down(family(seed)), family(seed)),
@@ -123,7 +133,7 @@ def scale_of(landscape):
 def lessons_from(landscape, seed, trials=OLD_TRIALS):
     """Runs a whole old study, whose noise is not that of the new one."""
     guessing = landscape.with_guesses(landscape.cpus)
-    lab, _ = simulation.whole_study(guessing, f"{seed}/old", NOISE, trials, 2 * trials)
+    lab, _ = simulation.whole_study(guessing, f"{seed}/old", NOISE, trials, trials + 16)
     return lessons_of(lab.store, lab.space, 1, scale_of(landscape))
 
 
@@ -145,4 +155,19 @@ def trials_to_best(landscape, best, seed, lessons=None):
         if (landscape.truth(leader.settings) or 0) >= 0.95 * best:
             return trials
         lab.run("search", f"search/{trials}", sampler.propose)
-    return math.inf
+    return MOST_TRIALS + 1
+
+
+@cache
+def _cold(family, seed, narrowed_by):
+    landscape = SHIFTS[narrowed_by or "more time"](getattr(landscapes, family), seed)[1]
+    best = landscape.best()
+    return best, trials_to_best(landscape, best, seed)
+
+
+def race(shift, family, seed):
+    """Gives the trials of a cold start, and of one that builds on the old study."""
+    old, new = (SHIFTS | MISLEADING)[shift](getattr(landscapes, family), seed)
+    best, cold = _cold(family, seed, shift if shift in NARROWING else None)
+    lessons = lessons_from(old, seed, SHORT_TRIALS if shift == "more time" else OLD_TRIALS)
+    return cold, trials_to_best(new, best, seed, lessons)

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import optuna
 import pytest
+import yaml
 
 from autotune.errors import BadInput, RunFailed
 from autotune.study.results.lookup import list_studies, open_study
@@ -207,3 +208,23 @@ def test_a_wrong_login_or_a_frozen_server_gets_one_message(db, monkeypatch):
             os.kill(pid, signal.SIGCONT)
     assert frozen
     assert shared.run(lambda now: storage.get_all_studies(), "lock") == []
+
+
+@pytest.mark.usefixtures("known_scores")
+def test_a_host_that_lacks_the_old_profile_joins_a_study_built_on_it(db, start, tmp_path):
+    study = yaml.safe_load(toy_study(tmp_path, duration="50ms").read_text())
+    profile = {key: study[key] for key in ("server", "load", "baseline")}
+    old = tmp_path / "old.yaml"
+    old.write_text(yaml.safe_dump(profile | {"format": 1, "settings": {"workers": 4}}))
+    args = ["--from", old, "--name", "ours", "--storage", db.url, "--tune", "server", "--trials", 2]
+    first = start("a", *args, "--trust")
+    until(lambda: db.decision("ours", "hosts"), first)
+    old.unlink()
+
+    wary = start("wary", *args)
+    wary.result(expect=2)
+    assert "toy_server.py" in wary.said
+    result = verdict(start("b", *args, "--trust"))
+
+    assert result == verdict(first)
+    assert (result["changes"], result["built_on"]["name"]) == ({"workers": 4}, str(old))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from autotune.knobs import Settings
-from autotune.study.method.hindsight import Hindsight
+from autotune.study.method.hindsight import FAILURES_HEEDED_FOR, Hindsight
 from autotune.study.method.lab import Lab
 from autotune.study.method.model.sampler import Sampler, finished_trials, model_of
 from autotune.study.runs.run import Run, best_of
@@ -12,7 +12,7 @@ from autotune.study.space.lessons import Lessons
 
 HOPE = 1.0  # standard deviations, by which a first guess may beat its expected merit
 LEAST_LEAD = 0.02  # over the best trial, for which an old point is tried again
-IDLE_FOR = 12  # trials, in which none is spent on knobs that did nothing
+PUT_OFF_FOR = 12  # trials: for knobs that did nothing, and first guesses without hope
 
 
 def sampler_for(lab: Lab) -> Sampler:
@@ -64,18 +64,26 @@ class GuidedSampler(Sampler):
         return [run.settings for run in sorted(ahead, key=lambda run: -run.merit(self._sign))]
 
     def _first_guesses(self) -> list[Settings]:
-        """Leaves for later the guesses that failed then, or that the old results give no hope."""
-        space, runs = self.space, finished_trials(self._runs())
-        failed = {space.identity(run.settings, space.other_knobs) for run in self._told if not run.ok}
-        guesses = self._untried_of(super()._first_guesses())
-        guesses = [each for each in guesses if space.identity(each, space.other_knobs) not in failed]
-        good = [run.settings for run in runs if run.ok]
-        if not (guesses and good and any(run.ok for run in self._told)):
+        """Puts off the guesses that the old study speaks against, the first of them not for long."""
+        runs, guesses = finished_trials(self._runs()), super()._first_guesses()
+        if len(runs) > FAILURES_HEEDED_FOR and (first := self._untried_of(guesses[:1])):
+            return first
+        guesses = self._untried_of(guesses)
+        if not guesses or len(runs) >= PUT_OFF_FOR:
             return guesses
+        knobs = self.space.other_knobs
+        failed = {self._identity(run.settings, knobs) for run in self._told if not run.ok}
+        return self._hopeful([g for g in guesses if self._identity(g, knobs) not in failed], runs)
+
+    def _hopeful(self, points: list[Settings], runs: list[Run]) -> list[Settings]:
+        """Keeps the points that may yet beat every trial, going by the hearsay too."""
+        good = [run.settings for run in runs if run.ok]
+        if not (points and good and any(run.ok for run in self._told)):
+            return points
         model = model_of([*runs, *self._told], self._axes, self._sign)
-        mean, spread = model.predict(guesses)
+        mean, spread = model.predict(points)
         is_hopeful = mean + HOPE * spread > model.predict(good)[0].max()
-        return [guess for guess, hopeful in zip(guesses, is_hopeful, strict=True) if hopeful]
+        return [point for point, hopeful in zip(points, is_hopeful, strict=True) if hopeful]
 
     def _most_promising(
         self,
@@ -92,6 +100,6 @@ class GuidedSampler(Sampler):
             return self._identity(point, knobs) not in tried and is_fresh(point)
 
         news = list(filter(is_news, candidates))
-        if news and len(finished_trials(self._runs())) < IDLE_FOR:
+        if news and len(finished_trials(self._runs())) < PUT_OFF_FOR:
             return super()._most_promising(runs, pending, news, is_news)
         return super()._most_promising(runs, pending, candidates, is_fresh)

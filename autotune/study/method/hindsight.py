@@ -7,34 +7,24 @@ Where no smooth difference explains them, the old study is misleading, and nothi
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from autotune.knobs import Settings
+from autotune.study.method.difference import difference_of
 from autotune.study.method.model.axes import Array, Axes
-from autotune.study.method.model.sampler import FAR_NOISE, NOISE, Hearsay, model_of
+from autotune.study.method.model.sampler import NOISE, Hearsay, model_of
 from autotune.study.method.model.surrogate import Surrogate
 from autotune.study.runs.run import Run, key_of
 from autotune.study.space.carrying import Carrier, Move
 from autotune.study.space.lessons import Lessons
 from autotune.study.space.space import Space
 
-# Prior sizes of the difference, as logarithms.
-LEVEL = 10.0  # free, as a new model or host may be any number of times faster
-SLOPE = 0.1
-WIGGLE = 0.08
-WIGGLE_LENGTH = 0.4
-FADE = 0.005  # the doubt that each new trial adds to every old result
-MISLED = 6.0  # the mean squared error of the old results, in variances, at which they are dropped
+FAR = 0.04  # the doubt in a gap, for each unit of merit by which its run trails the best
+FADE = 0.002  # the doubt that each new trial adds to every old result
+MISLED = 2.5  # the surprise at which the old results are dropped
 MOST_LETDOWNS = 2  # trials that fail where the old study did well
 FAILURES_HEEDED_FOR = 4  # trials, the baseline included
-
-
-class _Difference(NamedTuple):
-    mean: Array
-    variance: Array
-    surprise: float  # about 1 if the prior is right
 
 
 class Hindsight:
@@ -72,7 +62,9 @@ class Hindsight:
 
         return max(carrier.moves, key=merit_under) if leaders else carrier.moves[0]
 
-    def _scores(self, runs: Sequence[Run], move: Move) -> list[tuple[Settings, float | None, float]]:
+    def _scores(
+        self, runs: Sequence[Run], move: Move
+    ) -> list[tuple[Settings, float | None, float]]:
         """Gives each old point that had a score, with today's merit and the doubt about it."""
         if len(self._scored) < 2:
             return []
@@ -87,36 +79,34 @@ class Hindsight:
             return []
 
         every = [*(run.settings for run in seen), *points]
-        then, spread = self._old_model.predict([carrier.backward(each, move) for each in every])
+        then, spread = self._merits_then([carrier.backward(each, move) for each in every])
         now, count = np.array([run.merit(self._sign) for run in seen]), len(seen)
-        noise = np.hypot(NOISE + FAR_NOISE * (now.max() - now), spread[:count])
-        difference = self._difference(self._axes.of(every), now - then[:count], noise)
+        noise = np.hypot(NOISE + FAR * (now.max() - now), spread[:count])
+        difference = difference_of(self._axes, every, now - then[:count], noise)
         if difference.surprise > MISLED:
             return []
-        variance = difference.variance * max(1, difference.surprise) + spread[count:] ** 2
+        variance = difference.variance + spread[count:] ** 2
         doubts = np.sqrt(variance) + FADE * len(runs)
         return list(zip(points, then[count:] + difference.mean, doubts, strict=True))
+
+    def _merits_then(self, points: Sequence[Settings]) -> tuple[Array, Array]:
+        """Gives each point's old merit with its doubt: as it was read, or else as it is modelled."""
+        old = self._lessons.space
+        assert old
+        read = {old.identity(each.settings, old.other_knobs): each.merit for each in self._scored}
+        merits, doubts = self._old_model.predict(points)
+        for index, point in enumerate(points):
+            if (merit := read.get(old.identity(point, old.other_knobs))) is not None:
+                merits[index], doubts[index] = merit, 0
+        return merits, doubts
 
     @cached_property
     def _old_model(self) -> Surrogate:
         assert self._lessons.space
-        runs = [self._as_run(n, each.settings, each.merit, 0) for n, each in enumerate(self._scored)]
+        runs = [
+            self._as_run(n, each.settings, each.merit, 0) for n, each in enumerate(self._scored)
+        ]
         return model_of(runs, Axes(self._lessons.space), self._sign)
-
-    def _difference(self, x: Array, gaps: Array, noise: Array) -> _Difference:
-        """Fits a Gaussian process to the `gaps` at the first rows of `x`, and predicts the rest."""
-        axes, count = self._axes, len(gaps)
-        along = axes.in_logs(x) * axes.weights
-        apart = math.sqrt(3) * axes.distances(x, x) / WIGGLE_LENGTH
-        prior = LEVEL**2 + SLOPE**2 * along @ along.T + WIGGLE**2 * (1 + apart) * np.exp(-apart)
-        inverse = np.linalg.inv(prior[:count, :count] + np.diag(noise**2))
-        reach, centred = prior[count:, :count], gaps - gaps.mean()
-        variance = np.diag(prior)[count:] - ((reach @ inverse) * reach).sum(axis=1)
-        return _Difference(
-            mean=gaps.mean() + reach @ inverse @ centred,
-            variance=np.maximum(variance, 0),
-            surprise=float(centred @ inverse @ centred) / max(1, count - 1),
-        )
 
     def _as_run(self, index: int, settings: Settings, merit: float | None, doubt: float) -> Run:
         return Hearsay(
