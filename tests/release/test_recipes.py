@@ -23,10 +23,12 @@ pytestmark = pytest.mark.release
 PAGE = (REPO / "docs/guides/recipes.md").read_text()
 RECIPES = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
 
+FIXED_TENSORS = TENSORS.replace("-1", "4")
 PLAN_ON_A_CPU = f"""\
 platform: "tensorrt_plan"
 max_batch_size: 8
-{TENSORS}instance_group [ {{ kind: KIND_GPU count: 1 }}, {{ kind: KIND_CPU count: 2 }} ]
+{FIXED_TENSORS}
+instance_group [ {{ kind: KIND_GPU count: 1 }}, {{ kind: KIND_CPU count: 2 }} ]
 """
 
 # It takes OpenNMT-py's options, and "translates" each line into capitals.
@@ -104,7 +106,7 @@ def test_mixed_instances(fake_gpus, programs):  # noqa: F811
 
     remedy = re.search(r'backend: "onnxruntime".*\} \}\n', printed, re.S)[0]
     detector.rename("with-a-plan")
-    model(detector, f"max_batch_size: 8\n{TENSORS}{remedy}")
+    model(detector, f"max_batch_size: 8\n{FIXED_TENSORS}{remedy}")
     run(doctor)
     plan = run(study)
     assert "gpu_instances" in plan and "cpu_instances" in plan
