@@ -1,8 +1,8 @@
 """The search of a study that builds on an old one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from autotune.knobs import Settings
+from autotune.knobs import Knob, Settings
 from autotune.study.method.hindsight import FAILURES_HEEDED_FOR, Hindsight
 from autotune.study.method.lab import Lab
 from autotune.study.method.model.sampler import Sampler, finished_trials, model_of
@@ -48,6 +48,9 @@ class GuidedSampler(Sampler):
         tried = self._tried(knobs)
         return [point for point in points if self._identity(point, knobs) not in tried]
 
+    def _failed_then(self, knobs: Sequence[Knob]) -> set[object]:
+        return {self._identity(run.settings, knobs) for run in self._told if not run.ok}
+
     def _leaders(self, runs: list[Run]) -> list[Settings]:
         """Lists the old best under each move, and the runners-up until some trial has held up."""
         carrier, leaders = self._carrier, self._lessons.leaders
@@ -72,7 +75,7 @@ class GuidedSampler(Sampler):
         if not guesses or len(runs) >= PUT_OFF_FOR:
             return guesses
         knobs = self.space.other_knobs
-        failed = {self._identity(run.settings, knobs) for run in self._told if not run.ok}
+        failed = self._failed_then(knobs)
         return self._hopeful([g for g in guesses if self._identity(g, knobs) not in failed], runs)
 
     def _hopeful(self, points: list[Settings], runs: list[Run]) -> list[Settings]:
@@ -92,12 +95,12 @@ class GuidedSampler(Sampler):
         candidates: list[Settings],
         is_fresh: Callable[[Settings], bool],
     ) -> Settings:
-        """Passes over the points that differ from a trial only in knobs that did nothing."""
+        """Passes over what failed then, and what is new only in knobs that did nothing."""
         knobs = [knob for knob in self.space.other_knobs if knob.name not in self._lessons.idle]
-        tried = self._tried(knobs)
+        known = self._tried(knobs) | self._failed_then(knobs)
 
         def is_news(point: Settings) -> bool:
-            return self._identity(point, knobs) not in tried and is_fresh(point)
+            return self._identity(point, knobs) not in known and is_fresh(point)
 
         news = list(filter(is_news, candidates))
         if news and len(finished_trials(self._runs())) < PUT_OFF_FOR:
