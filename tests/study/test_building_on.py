@@ -160,3 +160,10 @@ def test_bad_input_changes_nothing(words, said):
     before = files_in("results")
     assert said in refusal(*words.split())
     assert files_in("results") == before
+
+
+@pytest.mark.studies
+def test_an_old_profiles_batch_limit_does_not_let_requests_be_refused(demo_cache):
+    plan = plan_from(STORED / "tfserving-profile.yaml", "--batch-size", 4)
+    assert plan["built_on"]["leaders"][0]["max_batch_size"] == 30
+    assert "max_batch_size" not in plan["space"]

@@ -1,8 +1,8 @@
 """The search of a study that builds on an old one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
-from autotune.knobs import Knob, Settings
+from autotune.knobs import Settings
 from autotune.study.method.hindsight import FAILURES_HEEDED_FOR, Hindsight
 from autotune.study.method.lab import Lab
 from autotune.study.method.model.sampler import Sampler, finished_trials, model_of
@@ -32,6 +32,7 @@ class GuidedSampler(Sampler):
         super().__init__(lab.space, lab.sign, lab.seed, lambda: lab.runs)
         self._lessons, self._carrier = lessons, Carrier(lessons, lab.space)
         self._hindsight = Hindsight(lessons, lab.space, lab.sign)
+        self._knobs_that_mattered = [k for k in lab.space.other_knobs if k.name not in lessons.idle]
         self._told: list[Run] = []  # for the proposal in hand
 
     def _choose(self) -> Settings:
@@ -47,9 +48,6 @@ class GuidedSampler(Sampler):
         knobs = self.space.other_knobs or self.space.varied
         tried = self._tried(knobs)
         return [point for point in points if self._identity(point, knobs) not in tried]
-
-    def _failed_then(self, knobs: Sequence[Knob]) -> set[object]:
-        return {self._identity(run.settings, knobs) for run in self._told if not run.ok}
 
     def _leaders(self, runs: list[Run]) -> list[Settings]:
         """Lists the old best under each move, and the runners-up until some trial has held up."""
@@ -67,16 +65,16 @@ class GuidedSampler(Sampler):
         return [run.settings for run in sorted(ahead, key=lambda run: -run.merit(self._sign))]
 
     def _first_guesses(self) -> list[Settings]:
-        """Puts off the guesses that the old study speaks against, the first of them not for long."""
+        """Puts off the guesses that are known or have no hope, the first of them not for long."""
         runs, guesses = finished_trials(self._runs()), super()._first_guesses()
         if len(runs) > FAILURES_HEEDED_FOR and (first := self._untried_of(guesses[:1])):
             return first
         guesses = self._untried_of(guesses)
         if not guesses or len(runs) >= PUT_OFF_FOR:
             return guesses
-        knobs = self.space.other_knobs
-        failed = self._failed_then(knobs)
-        return self._hopeful([g for g in guesses if self._identity(g, knobs) not in failed], runs)
+        knobs = self._knobs_that_mattered
+        known = self._tried(knobs) | {self._identity(run.settings, knobs) for run in self._told}
+        return self._hopeful([g for g in guesses if self._identity(g, knobs) not in known], runs)
 
     def _hopeful(self, points: list[Settings], runs: list[Run]) -> list[Settings]:
         """Keeps the points that may yet beat every trial, going by the hearsay too."""
@@ -96,8 +94,9 @@ class GuidedSampler(Sampler):
         is_fresh: Callable[[Settings], bool],
     ) -> Settings:
         """Passes over what failed then, and what is new only in knobs that did nothing."""
-        knobs = [knob for knob in self.space.other_knobs if knob.name not in self._lessons.idle]
-        known = self._tried(knobs) | self._failed_then(knobs)
+        knobs = self._knobs_that_mattered
+        failed = {self._identity(run.settings, knobs) for run in self._told if not run.ok}
+        known = self._tried(knobs) | failed
 
         def is_news(point: Settings) -> bool:
             return self._identity(point, knobs) not in known and is_fresh(point)

@@ -9,7 +9,7 @@ from autotune.files.space_entry import SpaceEntry
 from autotune.files.study_file import Conditions, StudySpec
 from autotune.host.knobs.kernel import KERNEL_KNOBS, usual_name
 from autotune.host.knobs.process import PROCESS_KNOBS
-from autotune.knobs import AnyValue, Knob
+from autotune.knobs import AnyValue, Knob, is_batch_limit
 from autotune.study.space.lessons import Lessons, Scale
 from autotune.study.space.space import Space
 from autotune.units import parse_cpus
@@ -54,7 +54,9 @@ class Inheritance:
         space, baseline = kept("space"), kept("baseline")
         best = self.lessons.leaders[0] if self.kind == "profile" else {}
         for knob in knobs:
-            has_no_range = knob.named_only or isinstance(knob.accepts, AnyValue)
+            # To name a batch limit is to let the server refuse requests, which nobody has done.
+            is_opt_in = knob.named_only and not is_batch_limit(knob.name)
+            has_no_range = is_opt_in or isinstance(knob.accepts, AnyValue)
             today = baseline.get(knob.name, knob.default)
             if has_no_range and knob.group in spec.tune and best.get(knob.name, today) != today:
                 space.setdefault(knob.name, SpaceEntry(values=(today, best[knob.name])))
