@@ -19,7 +19,8 @@ from autotune.deploy.profiles import BOOT_PROFILE, load_profile
 from autotune.errors import DoesNotFit, Infeasible, Problem, RunFailed
 from autotune.files.profile import Profile
 from autotune.host.knobs.cpu_power import GOVERNOR, in_effect
-from autotune.host.knobs.kernel import KERNEL_KNOBS, NOT_ROOT, READ_ONLY, KnobState, survey
+from autotune.host.knobs.kernel import KERNEL_KNOBS
+from autotune.host.knobs.kernel_state import NOT_ROOT, READ_ONLY, KnobState, survey
 from autotune.host.machine.attached import Attached, attach_to
 from autotune.host.machine.describe import describe_host, shape_differences
 from autotune.host.machine.tuned import tuned_problems

@@ -17,7 +17,7 @@ from autotune.deploy.process_needs import ungranted_huge_pages
 from autotune.deploy.shell import commands, container_commands
 from autotune.errors import Problem, RunFailed
 from autotune.files.profile import Profile
-from autotune.host.knobs.kernel import survey
+from autotune.host.knobs.kernel_state import survey
 from autotune.host.machine.describe import describe_host, shape_differences
 from autotune.host.permissions.private import private_folder, replace_private
 from autotune.host.process.spawn import account, binding, command_line, environment

@@ -8,7 +8,7 @@ from autotune.discover.model_check import Checked
 from autotune.errors import Problem
 from autotune.files.profile import HostRecord
 from autotune.host.knobs.allocator import INSTALL_ALLOCATOR, allocator_knob, installed_allocators
-from autotune.host.knobs.kernel import KnobState, survey
+from autotune.host.knobs.kernel_state import KnobState, survey
 from autotune.host.knobs.placement import Pools, placement_knobs, split_cpus
 from autotune.host.knobs.process import process_knobs
 from autotune.host.knobs.replicas import replicas_knob

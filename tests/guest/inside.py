@@ -91,9 +91,9 @@ def causes(uid):
     survey = (
         "import json, os, sys\n"
         "from autotune.host import root\n"
-        "from autotune.host.knobs import kernel\n"
+        "from autotune.host.knobs import kernel_state\n"
         "os.setuid(int(sys.argv[1]))\n"  # after the imports, as the checkout may be root's alone
-        "states = kernel.survey(root.open_host(None, None))\n"
+        "states = kernel_state.survey(root.open_host(None, None))\n"
         "print(json.dumps({s.name: s.problem and s.problem.cause for s in states}))"
     )
     return json.loads(run(sys.executable, "-c", survey, uid)["out"])

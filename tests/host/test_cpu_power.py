@@ -12,7 +12,7 @@ import pytest
 from autotune.deploy.apply import apply_profile, revert_profile
 from autotune.deploy.profiles import load_profile
 from autotune.errors import Voided
-from autotune.host.knobs.kernel import survey
+from autotune.host.knobs.kernel_state import survey
 from autotune.host.machine import knob_files
 from autotune.host.owner import owning
 from autotune.host.undo.journal import Journal, undo

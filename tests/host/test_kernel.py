@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from autotune.errors import BadInput
-from autotune.host.knobs.kernel import survey
+from autotune.host.knobs.kernel_state import survey
 from autotune.host.root import open_host
 from tests.host.trees import COST, THP, add_governors, host_at, kernel_files, put
 from tests.support import autotune, make_host_root, toy_study

@@ -12,7 +12,8 @@ from autotune.host.knobs.cpu_power import (
     in_effect,
     with_linked,
 )
-from autotune.host.knobs.kernel import KnobState, settings_at, survey, word_for
+from autotune.host.knobs.kernel import word_for
+from autotune.host.knobs.kernel_state import KnobState, settings_at, survey
 from autotune.host.machine.host_slices import KNOB_FILE, note_hosts_slices
 from autotune.host.machine.knob_files import read_content, read_word, write_word
 from autotune.host.root import Host

@@ -6,7 +6,8 @@ from autotune.errors import BadInput, Problem
 from autotune.files.document import Document
 from autotune.files.study_file import StudySpec
 from autotune.host.knobs.cpu_power import GOVERNOR
-from autotune.host.knobs.kernel import survey, usual_name
+from autotune.host.knobs.kernel import usual_name
+from autotune.host.knobs.kernel_state import survey
 from autotune.host.knobs.process import process_knobs
 from autotune.host.machine.attached import Attached
 from autotune.host.root import Host

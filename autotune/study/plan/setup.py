@@ -13,7 +13,8 @@ from autotune.files.server_section import LLM_PROTOCOLS, ServerSpec
 from autotune.files.study_file import StudySpec
 from autotune.host.knobs.allocator import allocator_knob
 from autotune.host.knobs.cpu_power import GOVERNOR
-from autotune.host.knobs.kernel import KERNEL_KNOBS, KnobState, survey, usual_name
+from autotune.host.knobs.kernel import KERNEL_KNOBS, usual_name
+from autotune.host.knobs.kernel_state import KnobState, survey
 from autotune.host.knobs.placement import (
     CPU_BINDING,
     Pools,

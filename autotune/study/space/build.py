@@ -9,7 +9,8 @@ from autotune.errors import Problem, nearest_name
 from autotune.files.document import Document, Key
 from autotune.files.space_entry import SpaceEntry
 from autotune.files.study_file import StudySpec
-from autotune.host.knobs.kernel import KnobState, usual_name
+from autotune.host.knobs.kernel import usual_name
+from autotune.host.knobs.kernel_state import KnobState
 from autotune.knobs import AnyValue, Choice, IntRange, Knob, Value, is_batch_limit, normalise, spell
 from autotune.study.space.space import Space
 
