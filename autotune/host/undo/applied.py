@@ -1,18 +1,14 @@
 """The record of an applied profile and the values from before it. The guard never touches it."""
 
-import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-from autotune.errors import RunFailed
-from autotune.host.permissions.private import replace_private, require_private
 from autotune.host.root import Host, as_root_sees
-from autotune.host.undo.journal import RestoreKnob, later_format
+from autotune.host.undo.boot_record import BootRecordFile
+from autotune.host.undo.journal import RestoreKnob
 from autotune.knobs import Settings
-
-FORMAT = 1
-_WHAT = "the applied profile's originals"
 
 
 @dataclass(frozen=True)
@@ -24,6 +20,19 @@ class Applied:
     settings: Settings
     originals: Settings
     steps: list[RestoreKnob]
+
+
+def _from_fields(fields: dict[str, Any]) -> Applied:
+    fields["steps"] = [RestoreKnob(**step) for step in fields["steps"]]
+    return Applied(**fields)
+
+
+_FILE = BootRecordFile(
+    format=1,
+    holds="the applied profile's originals",
+    if_damaged="Put its values back by hand, then delete it.",
+    from_fields=_from_fields,
+)
 
 
 def _path(host: Host) -> Path:
@@ -40,22 +49,7 @@ def read_applied(host: Host) -> Applied | None:
         path = _path(as_root_sees(host))  # only root can have applied one
     if not os.path.exists(path):
         return None
-    require_private(path.parent, _WHAT)
-    require_private(path, _WHAT)
-    try:
-        fields = json.loads(path.read_bytes())
-        format = fields.pop("format")
-        if format > FORMAT:
-            raise later_format(path, format, FORMAT)
-        if fields.pop("boot_id") != host.boot_id():
-            return None
-        fields["steps"] = [RestoreKnob(**step) for step in fields["steps"]]
-        return Applied(**fields)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise RunFailed(
-            f"{path}, which holds {_WHAT}, is damaged.",
-            "Put its values back by hand, then delete it.",
-        ) from None
+    return _FILE.read(host, path)
 
 
 def write_applied(host: Host, applied: Applied | None) -> None:
@@ -63,5 +57,4 @@ def write_applied(host: Host, applied: Applied | None) -> None:
     if applied is None:
         _path(host).unlink(missing_ok=True)
         return
-    fields = {"format": FORMAT, "boot_id": host.boot_id(), **asdict(applied)}
-    replace_private(_path(host), json.dumps(fields, indent=2) + "\n", _WHAT)
+    _FILE.write(host, _path(host), asdict(applied))
