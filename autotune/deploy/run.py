@@ -87,7 +87,7 @@ def start(
     if launch.container:
         code = container_commands(launch, files, symbols[Symbol.PORT], step)
     elif len(launch.processes) == 1 and first.address is not Symbol.INPUT:
-        become(replace(first, argv=(*first.argv, *arguments)), symbols)
+        _exec(replace(first, argv=(*first.argv, *arguments)), symbols)
     else:
         bound = [  # they inherit their traits from us
             replace(
@@ -100,16 +100,14 @@ def start(
     handle = os.memfd_create("replicas")
     os.write(handle, os.fsencode(f"set -e\nexec {_CODE_FD}<&-\n{code}"))
     os.set_inheritable(os.dup2(handle, _CODE_FD), True)
-    become(Process(("/bin/sh", f"/proc/self/fd/{_CODE_FD}", *arguments), user=first.user), {})
+    _exec(Process(("/bin/sh", f"/proc/self/fd/{_CODE_FD}", *arguments), user=first.user), {})
 
 
-def become(process: Process, symbols: Mapping[Symbol, str]) -> NoReturn:
+def _exec(process: Process, symbols: Mapping[Symbol, str]) -> NoReturn:
     """The server takes over our pid, so a supervisor's signals and its exit code pass unchanged."""
-    argv, env, user = (
-        command_line(process, symbols),
-        environment(process, symbols),
-        account(process),
-    )
+    argv = command_line(process, symbols)
+    env = environment(process, symbols)
+    user = account(process)
     sys.stdout.flush()
     sys.stderr.flush()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that

@@ -55,7 +55,7 @@ def find_live(host: Host, command: Sequence[str] = ()) -> list[Live]:
             found[pid] = Live(pid, kind, kind_named(kind).title)
         elif argv and program and _starts_with(argv, program) and _listens(pid):
             found[pid] = Live(pid, ANY_OTHER_KIND, os.path.basename(argv[program_index(argv)]))
-    return [live for pid, live in found.items() if _counts(pid, host, found)]
+    return [live for pid, live in found.items() if _is_of_concern(pid, host, found)]
 
 
 def _starts_with(argv: Sequence[str], program: list[str]) -> bool:
@@ -70,7 +70,7 @@ def _listens(pid: int) -> bool:
         return False
 
 
-def _counts(pid: int, host: Host, found: dict[int, Live]) -> bool:
+def _is_of_concern(pid: int, host: Host, found: dict[int, Live]) -> bool:
     """Not a trial, a part of another that was found, or a process of another host root."""
     root, elder = None, pid
     while status := status_of(elder):

@@ -120,8 +120,8 @@ class Engine:
     """What really runs the model: the server's own program, or a stand-in for it."""
 
     name: str
-    embedded: bool
     description: str
+    embedded: bool = False
 
 
 # Binds a process to the CPUs and the memory of these shares.
@@ -300,7 +300,7 @@ def find_binary(spec: ServerSpec, program: str, runs_here: bool, remedy: str) ->
     """Finds the real server, and the first word of its argv. `remedy` says how to get `program`."""
     path = spec.binary or program
     if spec.image:
-        return path, Engine(program, False, f"{path} in {spec.image}")
+        return path, Engine(program, f"{path} in {spec.image}")
     if found := shutil.which(path):
         path = os.path.abspath(found)
     elif runs_here and spec.binary:
@@ -310,7 +310,7 @@ def find_binary(spec: ServerSpec, program: str, runs_here: bool, remedy: str) ->
         )
     elif runs_here:
         raise BadInput(f"{program} is not on PATH.", remedy)
-    return path, Engine(program, False, path)
+    return path, Engine(program, path)
 
 
 def whole_flag(name: str, text: str) -> int:
@@ -341,6 +341,11 @@ def refuse_remote(spec: ServerSpec) -> None:
             f"The model {re.sub(r'(?<=://).*@', '', spec.model)} is not on this host.",
             "Make a local copy, and give it with --model.",
         )
+
+
+def without_inert(server: Server, settings: Mapping[str, Value]) -> Settings:
+    """Leaves out the settings that the server would not read."""
+    return {name: value for name, value in settings.items() if name not in server.inert}
 
 
 def refuse_inert(server: Server, settings: Mapping[str, Value]) -> None:

@@ -41,7 +41,7 @@ def kubernetes_bundle(profile: Profile, host: Host, options: Options) -> Bundle:
     launch, name, out = deployment.launch, service_name(deployment, options.name), options.out
     # A pod has its own address, and a Service and a device plug-in do the rest.
     caveats = [caveat for caveat in caveats if caveat not in deployment.host_caveats()]
-    caveats += [*_the_nodes(profile, deployment), *_left_out(deployment)]
+    caveats += [*_node_caveats(profile, deployment), *_left_out(deployment)]
     if wanted := dict.fromkeys(deployment.process.passed.values()):
         caveats.append(f"Make a Secret named {name} that has {' and '.join(wanted)}.")
     if (
@@ -180,7 +180,7 @@ def _quantity(size: int) -> str:
     return str(size) if size % 2**20 else f"{size // 2**20}Mi"
 
 
-def _the_nodes(profile: Profile, deployment: Deployment) -> Iterator[str]:
+def _node_caveats(profile: Profile, deployment: Deployment) -> Iterator[str]:
     """The settings that no pod can have, and how each gets to the node."""
     settings = profile.settings
     yield from not_carried(
@@ -190,12 +190,12 @@ def _the_nodes(profile: Profile, deployment: Deployment) -> Iterator[str]:
     )
     binding = str(settings.get(CPU_BINDING, "pool"))
     how = "cpuManagerPolicy: static"
-    how += " and topologyManagerPolicy: single-numa-node" * binding.startswith("node")
-    smt = " A pod gets whole cores, so one thread a core needs SMT off." * ("physical" in binding)
-    yield from not_carried(
-        [(CPU_BINDING, binding)],
-        f"It is the node's: the pod gets CPUs of its own if the kubelet has {how}.{smt}",
-    )
+    if binding.startswith("node"):
+        how += " and topologyManagerPolicy: single-numa-node"
+    advice = f"It is the node's: the pod gets CPUs of its own if the kubelet has {how}."
+    if "physical" in binding:
+        advice += " A pod gets whole cores, so one thread a core needs SMT off."
+    yield from not_carried([(CPU_BINDING, binding)], advice)
     if policy := deployment.process.memory_policy:
         how = "give the kubelet memoryManagerPolicy: Static"
         how = how if policy.mode == "bind" else "no kubelet has it, so put numactl in the command"

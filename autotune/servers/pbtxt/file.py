@@ -80,7 +80,8 @@ class ProtoFile:
 def read_as_saved(path: Path) -> str:
     """With its byte order mark, which a server stops at and a diff must remove."""
     content = read_bytes(path, LARGEST)
-    return BOM * content.startswith(BOM_UTF8) + decode(content, path)
+    mark = BOM if content.startswith(BOM_UTF8) else ""
+    return mark + decode(content, path)
 
 
 def as_error(mistake: Problem) -> BadInput:

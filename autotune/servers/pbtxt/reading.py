@@ -198,8 +198,12 @@ def _merged(name: str, value: str, message: Any) -> bool:
 def _misplaced(written: Field, known: Any, message: Any) -> tuple[str, str] | None:
     name, repeated = written.name, is_repeated(known)
     if not written.items and written.bracket is None:
-        empty = "[ ]" if repeated else "{ }" if known.message_type else None
-        mend = f"Write `{name}: {empty}`" if empty else "Give it one"
+        if repeated:
+            mend = f"Write `{name}: [ ]`"
+        elif known.message_type:
+            mend = f"Write `{name}: {{ }}`"
+        else:
+            mend = "Give it one"
         return f"`{name}:` has no value.", f"{mend}, or remove the field."
     if repeated:
         return None

@@ -137,7 +137,10 @@ class _Addresses:
         return self._ports.intersection(map(int, found))
 
     def _port(self, text: str) -> str:
-        return "{port}" if int(text) == self._main else "0" if int(text) in self._ports else text
+        """Rewrites a port: the main one as the placeholder, and the server's others as 0."""
+        if int(text) == self._main:
+            return "{port}"
+        return "0" if int(text) in self._ports else text
 
     def _host(self, host: str) -> str:
         self._on_loopback |= self._to_loopback

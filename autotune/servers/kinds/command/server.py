@@ -47,7 +47,7 @@ class CommandServer(Server):
         if protocol in LLM_PROTOCOLS:
             self.start_timeout_s = LANGUAGE_START_S
         place = f" in {spec.image}" if spec.image else ""
-        self.engine = Engine("command", False, shlex.join(spec.command) + place)
+        self.engine = Engine("command", shlex.join(spec.command) + place)
         if runs_here and directory:
             _check_program(spec, directory)
 

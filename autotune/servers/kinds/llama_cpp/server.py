@@ -43,6 +43,7 @@ from autotune.servers.server import (
     Share,
     find_binary,
     refuse_remote,
+    without_inert,
 )
 from autotune.units import counted, format_size
 
@@ -136,7 +137,7 @@ class LlamaCpp(LanguageServer):
 
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         guesses = llama_guesses(cpus, demand)
-        return [{n: v for n, v in guess.items() if n not in self.inert} for guess in guesses]
+        return [without_inert(self, guess) for guess in guesses]
 
     def flag_words(self, name: str, value: Value) -> list[str]:
         if name == FLASH_ATTN and isinstance(value, bool):

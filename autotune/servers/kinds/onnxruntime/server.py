@@ -31,7 +31,16 @@ _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_EN
 def onnx_knobs(cpus: int, cores: int, demand: Demand, gpus: int) -> list[Knob]:
     def threads(name: str, help: str) -> Knob:
         accepts, search = IntRange(0, MOST_THREADS), IntRange(1, max(2, cpus), log=True)
-        return Knob(name, "server", accepts, search, 0, None, (0, cores), threads_of=(), help=help)
+        return Knob(
+            name,
+            "server",
+            accepts,
+            search,
+            default=0,
+            automatic=(0, cores),
+            threads_of=(),
+            help=help,
+        )
 
     def one_of(name: str, values: tuple[Value, ...], default: Value, help: str) -> Knob:
         return Knob(name, "server", Choice(values), Choice(values), default, help=help)

@@ -74,6 +74,7 @@ from autotune.servers.server import (
     refuse_remote,
     refused_above,
     wants_embedded,
+    without_inert,
 )
 
 GET_THE_SERVER = (
@@ -87,10 +88,12 @@ _ANY_SHARE = Share(1, Demand(rows=1, in_flight=1, concurrency=1), for_trial=Fals
 
 
 class TfServing(Server):
+    """One version of a SavedModel, with the other models that the same server loads."""
+
     refuses_beyond_demand = True
 
     def __init__(self, spec: ServerSpec, runs_here: bool = True) -> None:
-        _check(spec)
+        _check_spec(spec)
         self._args = TfServingArgs(spec.args, bool(spec.image), over_rest=spec.protocol == REST)
         self.inert, self.port_step = inert_knobs(self._args.flags), self._args.port_step
         self.default_port = self._args.ports()[0].number
@@ -110,10 +113,7 @@ class TfServing(Server):
             model, name, self._base, version = demo.model, demo.name, demo.base(), demos.VERSION
             signature = signature or DEFAULT_SIGNATURE
         elif runs_here or spec.model_version is None or os.path.exists(model):
-            self._base, version = saved_model.locate(Path(model).absolute(), spec.model_version)
-            present = saved_model.versions(self._base)
-            if spec.model_version is None and self._base == Path(model).absolute():
-                version = max(self._models.served(present), default=version)
+            self._base, version, present = self._locate(Path(model).absolute(), spec.model_version)
             model, name = str(self._base), self._base.name or "default"
         else:
             self._base, version, name = Path(model), spec.model_version, Path(model).name
@@ -148,6 +148,14 @@ class TfServing(Server):
             "batching_config": (one_line(self._batching) or USUAL_BATCHING) if file else None,
         }
         self.spec = spec.model_copy(update=resolved)
+
+    def _locate(self, path: Path, asked: int | None) -> tuple[Path, int, dict[int, Path]]:
+        """Finds the model's base path, the version to measure, and every version on disk."""
+        base, version = saved_model.locate(path, asked)
+        present = saved_model.versions(base)
+        if asked is None and base == path:  # neither a flag nor the path names a version
+            version = max(self._models.served(present), default=version)
+        return base, version, present
 
     @cached_property
     def _model(self) -> saved_model.SavedModel:
@@ -201,7 +209,7 @@ class TfServing(Server):
                 f"No part of load.mix asks the model {self.target.model_name}.",
                 "Give server.model_name one that it asks, or leave that out.",
             )
-        env, demand = self._inherits() | self.spec.env, self._with_max_rows(demand)
+        env, demand = self._inherited_env() | self.spec.env, self._with_max_rows(demand)
         batches = self._can_batch() or self._batching is not None
         knobs = [
             knob
@@ -252,7 +260,7 @@ class TfServing(Server):
 
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         guesses = tfserving_guesses(cpus, self._with_max_rows(demand), self._can_batch())
-        kept = ({n: v for n, v in guess.items() if n not in self.inert} for guess in guesses)
+        kept = (without_inert(self, guess) for guess in guesses)
         return list(filter(None, kept))
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
@@ -327,7 +335,7 @@ class TfServing(Server):
         return None if limit == NO_LIMIT else limit
 
     def caveats(self, settings: Mapping[str, Value]) -> list[str]:
-        caveats = [str(problem) for problem in self._inherited()]
+        caveats = [str(problem) for problem in self._unexported_variables()]
         if self._mixed.names:
             caveats.append(
                 f"Every model of the mix is pinned to its measured versions, also "
@@ -352,7 +360,7 @@ class TfServing(Server):
             *self._warnings,
             *unknown_flags(self._args.flags),
             *self._models.problems(self.engine.embedded),
-            *self._inherited(),
+            *self._unexported_variables(),
         ]
         for which in self._unbatchable():
             cause = f"{which} cannot batch: not every input and output starts with a free size."
@@ -390,6 +398,7 @@ class TfServing(Server):
         return reasons_against(self._model, self._batched_along())
 
     def _with_max_rows(self, demand: Demand) -> Demand:
+        """Raises the demand's rows to the most that any request or warm-up record has."""
         # Warm-up goes through the batcher, so a record above the limit stops the model loading.
         models = [other.model for other in self._batched_along()]
         models.append(None if self.demo else self._model)
@@ -397,21 +406,22 @@ class TfServing(Server):
         rows = max(demand.rows, self.spec.max_rows or 1, warmup_rows)
         return replace(demand, rows=rows, usual_rows=demand.usual_rows or demand.rows)
 
-    def _inherits(self) -> dict[str, str]:
+    def _inherited_env(self) -> dict[str, str]:
         return {} if self.spec.image else dict(os.environ)
 
-    def _inherited(self) -> list[Problem]:
+    def _unexported_variables(self) -> list[Problem]:
+        """Warns of each variable that a run would inherit from us, and an export would lack."""
         return [
             Problem(
                 f"{name} is set in this environment: the server inherits it, but no export does.",
                 "Unset it, or put it under server.env.",
             )
             for name in FALLBACKS.values()
-            if name in self._inherits() and name not in self.spec.env
+            if name in self._inherited_env() and name not in self.spec.env
         ]
 
 
-def _check(spec: ServerSpec) -> None:
+def _check_spec(spec: ServerSpec) -> None:
     if spec.protocol not in (None, GRPC, REST):
         raise BadInput(
             f"A tfserving study speaks {GRPC} or {REST}, not {spec.protocol}.",
@@ -431,6 +441,6 @@ def _batching_file(own: Keys) -> ProtoFile | None:
 def _engine(spec: ServerSpec, embedded: bool, runs_here: bool) -> tuple[tuple[str, ...], Engine]:
     if embedded:
         about = "embedded engine (TensorFlow's runtime and batch scheduler, not the real server)"
-        return _EMBEDDED, Engine("embedded", True, about)
+        return _EMBEDDED, Engine("embedded", about, embedded=True)
     path, engine = find_binary(spec, PROGRAM, runs_here, GET_THE_SERVER)
     return (path,), engine

@@ -36,7 +36,7 @@ from autotune.servers.kinds.vllm.memory import why_too_large
 from autotune.servers.kinds.vllm.model import Model, read_model
 from autotune.servers.language.server import LanguageServer, is_private
 from autotune.servers.model_files import files_in, named_from
-from autotune.servers.server import Demand, Room, Share, find_binary, refuse_remote
+from autotune.servers.server import Demand, Room, Share, find_binary, refuse_remote, without_inert
 from autotune.units import parse_number
 
 GET_THE_SERVER = (
@@ -122,7 +122,7 @@ class Vllm(LanguageServer):
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         first: Settings = {EAGER: False} if self.today[EAGER] else {}
         guesses = (first | guess for guess in vllm_guesses(demand))
-        return [{n: v for n, v in guess.items() if n not in self.inert} for guess in guesses]
+        return [without_inert(self, guess) for guess in guesses]
 
     def flag_words(self, name: str, value: Value) -> list[str]:
         if name in ZERO_IS_AUTOMATIC and not value:
