@@ -40,7 +40,7 @@ class Deployment:
         return self.launch.processes[0]
 
     def starts(self) -> list[Process]:
-        """What this host runs for each replica: itself, or the command that makes its container."""
+        """Lists what this host runs for each replica: itself, or its container's command."""
         launch = self.launch
         return [
             engine_process(launch, one, ["--rm"]) if launch.container else one
@@ -64,7 +64,7 @@ class Deployment:
         return f"ports {', '.join(ports)}" if len(ports) > 1 else f"port {ports[0]}"
 
     def caveats(self) -> list[str]:
-        """What the user must add, or keep, to get what was measured."""
+        """Lists what the user must add, or keep, to get what was measured."""
         changed = model_caveats(self.server, self.evidence)
         return changed + self.host_caveats() + client_caveats(self.settings)
 
@@ -141,7 +141,10 @@ def _check_ports(deployment: Deployment, first: int) -> None:
 
 
 def _with_uuids(spec: ServerSpec, runs_here: bool) -> ServerSpec:
-    """A study writes UUIDs. A person may write numbers, which only this host can translate."""
+    """Names the spec's GPUs by their UUIDs.
+
+    A study writes UUIDs. A person may write numbers, which only this host can translate.
+    """
     if not spec.gpus or (not runs_here and all(n.startswith(UUID_PREFIXES) for n in spec.gpus)):
         return spec
     try:
@@ -169,7 +172,10 @@ def server_pool(profile: Profile, topology: Topology) -> frozenset[int]:
 
 
 def unbound_if_whole(process: Process, profile: Profile, topology: Topology) -> Process:
-    """A profile that names no CPUs must not be tied to those that this host happens to have."""
+    """Takes away a binding to all of this host's CPUs, unless the profile names them.
+
+    Such a profile must not be tied to the CPUs that this host happens to have.
+    """
     whole = profile.server_cpus is None and process.cpus == topology.cpus
     return replace(process, cpus=None) if whole else process
 

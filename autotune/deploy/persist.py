@@ -24,7 +24,7 @@ _LINK = f"etc/systemd/system/multi-user.target.wants/{UNIT}"
 
 
 def boot_files(host: Host, profile: Profile, force: bool) -> dict[str, str]:
-    """Path under the host's root -> content."""
+    """Returns the files that apply a profile at boot, by their paths under the host's root."""
     command = [sys.executable, "-m", "autotune", "apply", f"/{BOOT_PROFILE}"]
     if host.is_this_machine:
         command += ["--state-dir", str(host.state_dir)]
@@ -106,7 +106,7 @@ def installed(host: Host, files: Mapping[str, str]) -> Iterator[None]:
 
 
 def remove(host: Host) -> bool:
-    """Whether there was anything to remove."""
+    """Removes the boot profile and its unit, and says whether there was anything to remove."""
     paths = [host.root / name for name in (_LINK, _UNIT_FILE, BOOT_PROFILE)]
     if not any(map(os.path.lexists, paths)):
         return False

@@ -18,7 +18,7 @@ BOOT_PROFILE = "etc/autotune/profile.yaml"
 
 
 def find_profile(name_or_path: str) -> Path:
-    """A file comes before a shipped profile of the same name."""
+    """Returns a profile's path. A file comes before a shipped profile of the same name."""
     shipped = {path.stem: path for path in sorted(shipped_folder("profiles").glob("*.yaml"))}
     path, name = Path(name_or_path), name_or_path.removesuffix(".yaml")
     if name in shipped and not os.path.isfile(path):

@@ -31,7 +31,7 @@ _CODE_FD = 7  # sh can close only those below 10
 
 
 def differences(profile: Profile, host: Host) -> list[Problem]:
-    """How this host is not as the profile was measured."""
+    """Lists how this host differs from the one on which the profile was measured."""
     problems, states = [], {state.name: state for state in survey(host)}
     for row, wanted in kernel_settings(profile):
         state, has = states[row.name], f"the profile has {spell(wanted)}"
@@ -81,7 +81,7 @@ def place(launch: Launch, host: Host, port: int) -> dict[Symbol, str]:
 def start(
     deployment: Deployment, symbols: Mapping[Symbol, str], arguments: Sequence[str]
 ) -> NoReturn:
-    """One server takes our place. For more than that, the code of start.sh does."""
+    """Replaces this process with the server, or with the code of start.sh if it needs watching."""
     launch, first = deployment.launch, deployment.process
     files, step = shlex.quote(symbols[Symbol.FILES]), deployment.server.port_step
     if launch.container:
@@ -104,7 +104,10 @@ def start(
 
 
 def _exec(process: Process, symbols: Mapping[Symbol, str]) -> NoReturn:
-    """The server takes over our pid, so a supervisor's signals and its exit code pass unchanged."""
+    """Replaces this process with another, as its user and in its folder.
+
+    It takes over our pid, so a supervisor's signals and its exit code pass unchanged.
+    """
     argv = command_line(process, symbols)
     env = environment(process, symbols)
     user = account(process)

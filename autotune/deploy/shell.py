@@ -99,7 +99,11 @@ fi
 
 
 def commands(processes: Sequence[Process], files: str, port: str, port_step: int) -> str:
-    """`files` and `port` are shell words. Its arguments go to each replica, or name the files."""
+    """Returns the shell code that starts these processes and watches them.
+
+    `files` and `port` are shell words. The script's arguments go to each replica, or name a job's
+    files.
+    """
     first = processes[0]
     change_folder = f"cd {shlex.quote(first.directory)}\n" if first.directory else ""
     setup = _passing(first) + change_folder
@@ -119,7 +123,10 @@ def commands(processes: Sequence[Process], files: str, port: str, port_step: int
 
 
 def container_commands(launch: Launch, files: str, port: str, port_step: int) -> str:
-    """A container outlives the command that started it, so even a single one gets the guard."""
+    """Returns the shell code that starts a launch's containers and watches them.
+
+    A container outlives the command that started it, so even a single one gets the guard.
+    """
     assert launch.container
     engine = launch.container.engine
     processes = [engine_process(launch, one, ["--rm"]) for one in launch.processes]
@@ -149,7 +156,7 @@ def _passing(process: Process) -> str:
 
 
 def variables(process: Process, symbols: Mapping[Symbol, str]) -> list[str]:
-    """NAME=VALUE for each that the launch sets."""
+    """Spells each variable that the launch sets as NAME=VALUE, for a shell."""
     words = {name: _word(value, symbols) for name, value in own_environment(process).items()}
     # What the launch only adds to keeps the value that the script inherits.
     if process.preload and "LD_PRELOAD" not in process.env:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def unit_word(text: str) -> str:
-    """One word of a setting that takes several, such as Environment=."""
+    """Quotes one word of a setting that takes several, such as Environment=."""
     text = text.replace("%", "%%")
     if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
         return text
@@ -14,7 +14,10 @@ def unit_word(text: str) -> str:
 
 
 def exec_argument(text: str) -> str:
-    """systemd expands variables in a command's arguments, but not in its program's path."""
+    """Quotes one argument of a unit's command.
+
+    systemd expands variables in a command's arguments, but not in its program's path.
+    """
     return unit_word(text.replace("$", "$$"))
 
 

@@ -18,7 +18,10 @@ def write_all(
     force: bool,
     mounted: Mapping[str, str] | None = None,
 ) -> None:
-    """`mounted` are links that are not made, and only say where the models are."""
+    """Writes an export's files and links, once every path has been checked.
+
+    `mounted` are links that are not made, and only say where the models are.
+    """
     theirs = set(_users_folders({**links, **(mounted or {})}))
     targets = {name: _target(folder, name, name in links, force) for name in (*files, *links)}
     for target in targets.values():
@@ -55,7 +58,10 @@ def write_all(
 
 
 def _refuse_other_models(folder: Path, names: Sequence[str]) -> None:
-    """A server loads every model in its repository, also one that an earlier export left."""
+    """Refuses a folder that holds a model which is no part of this export.
+
+    A server loads every model in its repository, also one that an earlier export left.
+    """
     ours = {folder.joinpath(*parts[:2]) for name in names if (parts := Path(name).parts)[2:]}
     found = (path for parent in {path.parent for path in ours} for path in parent.glob("*/"))
     whole = {folder / name for name in names}  # a link to a whole model
@@ -67,7 +73,10 @@ def _refuse_other_models(folder: Path, names: Sequence[str]) -> None:
 
 
 def _target(folder: Path, name: str, is_link: bool, force: bool) -> Path:
-    """Where it will really be. Only a link that the user put in a top file's place is followed."""
+    """Returns where a file will really be written, or refuses the path.
+
+    Only a link that the user put in a top file's place is followed.
+    """
     path = folder / name
     for parent in (folder / part for part in Path(name).parents if part.name):
         if os.path.islink(parent) or os.path.isfile(parent):
@@ -83,7 +92,7 @@ def _target(folder: Path, name: str, is_link: bool, force: bool) -> Path:
 
 
 def _users_folders(links: Mapping[str, str]) -> Iterator[Path]:
-    """What the links lead to, the models' folders that they mirror, and the repository of those."""
+    """Yields what the links lead to, the models' folders that they mirror, and their repository."""
     for name, target in links.items():
         mirrored = [Path(target)]
         for ours, theirs in zip(Path(name).parents, Path(target).parents, strict=False):
@@ -98,7 +107,10 @@ def _users_folders(links: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _holds_only_models(folder: Path) -> bool:
-    """A server would take a new folder here for a broken model. A home folder is fair game."""
+    """Says whether a folder is a repository of models, unlike a home folder that holds one.
+
+    A server would take a new folder in a repository for a broken model.
+    """
     try:
         inner = [os.listdir(p) for p in folder.iterdir() if p.is_dir() and p.name[0] != "."]
         return any(inner) and all(

@@ -111,7 +111,7 @@ def _container(subject: Subject, draft: Draft, reader: LiveReader) -> None:
 
 
 def _allocator(draft: Draft) -> None:
-    """A library of the system's becomes the knob. Any other stays in LD_PRELOAD."""
+    """Turns a preloaded allocator of the system's into the knob. Any other stays in LD_PRELOAD."""
     libraries = re.split(r"[:\s]+", draft.env.get("LD_PRELOAD", "").strip())
     for library in libraries:
         found = _SYSTEM_LIBRARY.fullmatch(library)
@@ -124,7 +124,7 @@ def _allocator(draft: Draft) -> None:
 
 
 def _gpus(subject: Subject, draft: Draft) -> None:
-    """A study would otherwise take the best one."""
+    """Writes down which GPUs the server has, since a study would otherwise take the best one."""
     if VISIBLE in draft.env and (not subject.container or draft.env[VISIBLE] in ("", "-1")):
         return
     gpus = list_gpus()
@@ -145,7 +145,7 @@ def _gpus(subject: Subject, draft: Draft) -> None:
 
 
 def _limits(subject: Subject, draft: Draft, host: Host) -> None:
-    """Those of its control group that a trial would not meet in ours."""
+    """Writes down the limits of the server's control group that a trial would not meet in ours."""
     if (limit := memory_limit(host, subject.pid)) and limit != memory_limit(host):
         draft.limits["memory_limit"] = _size(limit)
     quota, ours = (min(cpu_quotas(host, pid).values(), default=0) for pid in (subject.pid, "self"))

@@ -71,7 +71,10 @@ def _listens(pid: int) -> bool:
 
 
 def _is_of_concern(pid: int, host: Host, found: dict[int, Live]) -> bool:
-    """Not a trial, a part of another that was found, or a process of another host root."""
+    """Says whether a process is a live server in its own right.
+
+    A trial is not, nor is a part of another that was found, or a process of another host root.
+    """
     root, elder = None, pid
     while status := status_of(elder):
         with suppress(OSError):
@@ -105,7 +108,7 @@ def cpus_at_work(host: Host, found: Sequence[Live]) -> list[float]:
 
 
 def check_live(host: Host, spec: ServerSpec, beside_live: bool) -> list[Problem]:
-    """BadInput beside a busy server, unless that was asked for."""
+    """Warns of each live server, and refuses to work beside a busy one unless that was asked for."""
     if not (found := find_live(host, spec.command)):
         return []
     problems = []

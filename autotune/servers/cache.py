@@ -13,7 +13,10 @@ from autotune.host.permissions.private import open_to_others
 
 
 def cached(inner: Path, what: str) -> Path:
-    """Where the folder is, or will be. `what` completes "root will not ... from it"."""
+    """Returns where a folder of the cache is, or will be.
+
+    `what` completes "root will not ... from it".
+    """
     chosen = os.environ.get("XDG_CACHE_HOME", "")
     cache = Path(chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache"))
     if os.geteuid() != 0:
@@ -45,9 +48,10 @@ def _open_to_others(folder: Path) -> bool:
 
 
 def make_once(folder: Path, make: Callable[[Path, int], None]) -> None:
-    """`make` fills a draft, which takes the folder's name only when it is whole.
+    """Makes a folder unless it exists, so that no one ever sees a part of it.
 
-    It is given the lock, to pass to its children: one that outlives us keeps the next one out.
+    `make` fills a draft, which takes the folder's name only when it is whole. It is given the lock,
+    to pass to its children: one that outlives us keeps the next one out.
     """
     if folder.is_dir():
         return

@@ -47,7 +47,7 @@ def first_sign(signs: Iterable[Sign], log: str) -> Cause | None:
 
 
 def last_trouble(log: str) -> Cause | None:
-    """For a server whose words we do not know: its last line of trouble, or its last line."""
+    """Finds a log's last line of trouble, or else its last line, for a server of unknown words."""
     lines = [line.strip() for line in log.splitlines() if line.strip()][-20:]
     lines = list(filter(_TROUBLE.search, lines)) or lines
     return Cause(lines[-1][:MOST_CHARACTERS]) if lines else None

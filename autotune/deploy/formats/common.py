@@ -46,7 +46,10 @@ class Options:
 
 
 def export_topology(profile: Profile, host: Host) -> Topology:
-    """A binding such as node0 becomes CPU numbers, which only a host of that shape can give."""
+    """Returns the topology to bind an export by, or refuses a host of another shape.
+
+    A binding such as node0 becomes CPU numbers, which only a host of that shape can give.
+    """
     settings = profile.settings
     plain = (settings.get(CPU_BINDING, "pool"), settings.get(MEMORY_POLICY, "default"))
     unlike = profile.host and shape_differences(profile.host.shape, describe_host(host).shape)

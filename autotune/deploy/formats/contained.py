@@ -80,13 +80,16 @@ def _moved(spec: ServerSpec, image: str | None, machine: str) -> tuple[ServerSpe
 
 
 def service_name(deployment: Deployment, asked: str | None) -> str:
-    """A DNS label, with room for what Kubernetes adds to it."""
+    """Returns the name that was asked for, or makes a DNS label of the model's.
+
+    The label leaves room for what Kubernetes adds to it.
+    """
     model = (deployment.server.spec.model_name or "").lower()
     return asked or re.sub("[^a-z0-9]+", "-", model)[:40].strip("-") or "server"
 
 
 def literal(text: str) -> str:
-    """Compose expands $NAME, and Kubernetes $(NAME). Both read $$ as one."""
+    """Escapes text, so that Compose does not expand $NAME, nor Kubernetes $(NAME)."""
     return text.replace("$", "$$")
 
 

@@ -85,7 +85,10 @@ def kubernetes_bundle(profile: Profile, host: Host, options: Options) -> Bundle:
 
 
 def _keys(files: Mapping[str, str]) -> dict[str, str]:
-    """A key holds no slash, so each file is mounted by itself where it belongs."""
+    """Gives each file's path a key of its own in the ConfigMap.
+
+    A key holds no slash, so each file is mounted by itself where it belongs.
+    """
     keys: dict[str, str] = {}
     for path in files:
         key = re.sub(r"[^\w.-]", "_", path, flags=re.ASCII)[-240:].lstrip(".")
@@ -94,7 +97,7 @@ def _keys(files: Mapping[str, str]) -> dict[str, str]:
 
 
 def _whole_cpus(deployment: Deployment) -> int:
-    """Only a whole number gets CPUs of its own."""
+    """Counts the CPUs to request, as a whole number: only that gets a pod CPUs of its own."""
     assert deployment.share and deployment.launch.container
     bound, quota = sum(map(len, deployment.share.cores)), deployment.launch.container.cpus
     return min(bound, math.ceil(quota or bound))
@@ -181,7 +184,7 @@ def _quantity(size: int) -> str:
 
 
 def _node_caveats(profile: Profile, deployment: Deployment) -> Iterator[str]:
-    """The settings that no pod can have, and how each gets to the node."""
+    """Words the settings that no pod can have, and how each gets to the node."""
     settings = profile.settings
     yield from not_carried(
         kernel_knobs(profile),

@@ -60,7 +60,10 @@ def server_bundle(profile: Profile, host: Host, options: Options) -> Bundle:
 
 
 def _module_bundle(deployment: Deployment, caveats: list[str], out: Path) -> Bundle:
-    """A runtime's module starts its own workers, inside the user's program."""
+    """Bundles a runtime's tuned module, with the caveats at its top.
+
+    It needs no start.sh, since it starts its own workers inside the user's program.
+    """
     process, folder = deployment.process, shlex.quote(str(out.absolute()))
     if wanted := variables(process, {Symbol.FILES: folder}):
         caveats.append(f"It was measured with these set before Python started: {' '.join(wanted)}")

@@ -242,7 +242,7 @@ def _drop_ins_process(profile: Profile, host: Host, deployment: Deployment | Non
 def _sections(
     process: Process, symbols: dict[Symbol, str], unit: list[str], service: list[str]
 ) -> str:
-    """The two sections, with the process's binding, policy and environment added."""
+    """Writes a unit's two sections, with the process's binding, policy and environment added."""
     unit, service = list(unit), list(service)
     for name, value in own_environment(process).items():
         service.append(f"Environment={unit_word(f'{name}={fill(value, symbols)}')}")

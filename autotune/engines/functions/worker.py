@@ -129,7 +129,10 @@ def _check(tuned: ModuleType, *, with_knobs: bool) -> None:
 
 
 def _keep_pipes_from_children() -> None:
-    """A child that held the pipes open would hide this worker's end from the tuner."""
+    """Closes the tuner's pipes in every child of this worker.
+
+    A child that held the pipes open would hide this worker's end from the tuner.
+    """
     nowhere = os.open(os.devnull, os.O_RDWR)
 
     def drop_pipes() -> None:

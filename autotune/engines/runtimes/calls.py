@@ -26,7 +26,7 @@ def _onnxruntime(tuned: ModuleType) -> RuntimeCalls:
 
 
 def _as_array(output: Any) -> Array:
-    """An output may be a map or a sequence, as scikit-learn's probabilities are."""
+    """Makes an array of an output, which may be a map or a sequence, as scikit-learn's are."""
     if isinstance(output, dict):
         return np.array(list(output.values()))
     if not isinstance(output, list):

@@ -23,7 +23,7 @@ def log(line: str) -> None:
 
 
 def wait_for_version(config: ModelConfig) -> Path:
-    """Like the real server, it waits for ever."""
+    """Returns the folder of the version to serve. Like the real server, it waits for ever."""
     name, base = config.name, config.base
     while True:
         try:

@@ -72,7 +72,10 @@ _BOOLEANS = {"true": True, "True": True, "1": True, "false": False, "False": Fal
 
 
 def parse_flags(arguments: list[str]) -> Flags:
-    """Only `--flag=value` counts, and an unknown argument is named but stops nothing."""
+    """Reads the command line as the real server does.
+
+    Only `--flag=value` counts, and an unknown argument is named but stops nothing.
+    """
     flags, unknown = dict(DEFAULTS), []
     for argument in arguments:
         match = re.fullmatch(r"--(\w+)(?:=(.*))?", argument, re.DOTALL)
@@ -123,7 +126,10 @@ def check_flags(flags: Flags) -> None:
 
 
 def op_threads(flags: Flags) -> tuple[int, int]:
-    """Intra-op and inter-op. Either of their own flags silences the one that sets both."""
+    """Returns the counts of intra-op and inter-op threads.
+
+    Either of their own flags silences the one that sets both.
+    """
     intra, inter, session = _parallelism(flags)
     return (intra, inter) if intra > 0 or inter > 0 else (session, session)
 

@@ -40,7 +40,7 @@ class Session:
         return Output(operation, int(index or 0))
 
     def run(self, feeds: Sequence[Output], values: list[int], fetches: list[Output]) -> list[int]:
-        """New tensors, which the caller deletes."""
+        """Runs the graph, and returns the fetched tensors. The caller deletes them."""
         results = (c_void_p * len(fetches))()
         fed = (array(Output, feeds), array(c_void_p, values), len(feeds))
         fetched = (array(Output, fetches), results, len(fetches))
@@ -89,7 +89,7 @@ class Session:
         return [Output(operation, index) for index in range(len(fetches))]
 
     def _between(self, feeds: list[str], fetches: list[str]) -> tuple[list[str], list[str]]:
-        """The nodes that `fetches` need, and the variables and tables that those read."""
+        """Lists the nodes that `fetches` need, and the variables and tables that those read."""
         nodes = {node.name: node for node in self.meta_graph.graph_def.node}
         body: dict[str, None] = {}
         state: dict[str, None] = {}

@@ -32,7 +32,7 @@ _FIELDS = {
 
 
 def from_proto(name: str, proto: Any) -> int:
-    """A new tensor, which the caller deletes."""
+    """Makes a tensor of a TensorProto. The caller deletes it."""
     content = proto.SerializeToString()
     buffer = Buffer(ctypes.cast(content, ctypes.c_void_p), len(content))
     tensor: int = tf.AllocateTensor(types_pb2.DT_FLOAT, None, 0, 4)

@@ -121,7 +121,7 @@ class TritonPythonModel:
         return replies
 
     def _batches(self, inputs: list[Tensors]) -> Iterator[list[int]]:
-        """Only requests of one shape can be joined."""
+        """Groups the requests' indexes by shape, since only those of one shape can be joined."""
         alike: dict[object, list[int]] = {}
         for index, tensors in enumerate(inputs):
             shapes = frozenset((name, array.shape[1:]) for name, array in tensors.items())

@@ -59,7 +59,7 @@ class ProtoFile:
         return Remark(cause, remedy, str(self.path), bisect_left(self._line_ends, offset) + 1)
 
     def remark(self, key: Key, cause: str, remedy: str) -> Remark:
-        """On the line of `key`, or of the nearest block around it."""
+        """Makes a remark on the line of `key`, or of the nearest block around it."""
         while key and key not in self.places:
             key = key[:-1]
         if not key:
@@ -67,18 +67,21 @@ class ProtoFile:
         return self.remark_at(self.places[key].start, cause, remedy)
 
     def spelt(self, *key: str | int) -> str:
-        """A scalar field, as the file has it."""
+        """Returns a scalar field as the file spells it."""
         name = next(part for part in reversed(key) if isinstance(part, str))
         item = self.places[key]
         return f"{name}: {self.text[item.start : item.end]}"
 
     def is_sure(self, *key: str | int) -> bool:
-        """Whether all under `key` was understood. If not, one mistake would look like several."""
+        """Says whether all under `key` was understood.
+
+        Checking what was not would make one mistake look like several.
+        """
         return not any(each[: len(key)] == key for each in self.unread)
 
 
 def read_as_saved(path: Path) -> str:
-    """With its byte order mark, which a server stops at and a diff must remove."""
+    """Reads a file with its byte order mark, which a server stops at and a diff must remove."""
     content = read_bytes(path, LARGEST)
     mark = BOM if content.startswith(BOM_UTF8) else ""
     return mark + decode(content, path)

@@ -117,7 +117,10 @@ class _Reader:
                     self.add(item, fields[name], message, (*key, name))
 
     def splits_thousands(self, written: Field) -> bool:
-        """[1,000] is a mistake. [250, 1,500] is three sizes to the server, and gets a warning."""
+        """Says whether a list has a thousands separator that must be a mistake, and notes it.
+
+        [1,000] is a mistake. [250, 1,500] is three sizes to the server, and gets a warning.
+        """
         text = self.file.text
         pairs = [(a.start, text[a.start : b.end]) for a, b in pairwise(written.items)]
         for offset, both in pairs:
@@ -172,7 +175,7 @@ class _Reader:
         self.file.places[key] = item
 
     def add_value(self, item: Item, known: Any, message: Any) -> bool:
-        """Whether it was understood."""
+        """Puts one value into the message, and says whether it was understood."""
         name, source = known.name, self.file.text[item.start : item.end]
         strict = strict_form(source, item.kind, known, self.dialect.choices.get(name, ()))
         curly = item.kind == "curly"

@@ -8,7 +8,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 
 @cache
 def declared(description: str, name: str) -> Any:
-    """The class of one message of a FileDescriptorProto, which is given as text."""
+    """Makes the class of one message of a FileDescriptorProto, which is given as text."""
     pool = descriptor_pool.DescriptorPool()
     pool.Add(text_format.Parse(description, descriptor_pb2.FileDescriptorProto()))
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
@@ -28,7 +28,7 @@ def is_map(known: Any) -> bool:
 
 
 def enum_name(message: Any, name: str) -> str:
-    """Empty for a number that names nothing."""
+    """Returns the name of an enum field's value, which is empty for an unknown number."""
     value = message.DESCRIPTOR.fields_by_name[name].enum_type.values_by_number.get(
         getattr(message, name)
     )

@@ -74,7 +74,10 @@ class Field:
 
 
 def parse(text: str, schema: Any = None) -> tuple[Item, list[Slip]]:
-    """`schema`, a message's descriptor, only helps to guess where a missing brace belongs."""
+    """Parses protobuf text into a tree of items, and lists its slips of syntax.
+
+    `schema`, a message's descriptor, only helps to guess where a missing brace belongs.
+    """
     parser = _Parser(text)
     root = Item("block", 0, len(text))
     parser.fields(root, "end", [schema])
@@ -127,7 +130,10 @@ class _Parser:
         return named and self.peek(1).kind in (":", "=", "{", "<", "[")
 
     def fields(self, block: Item, closer: str, schemas: list[Any]) -> bool:
-        """Whether the block was closed. `schemas` has one for each block that we are in."""
+        """Reads a block's fields, and says whether the block was closed.
+
+        `schemas` has one for each block that we are in.
+        """
         while not self.take(closer):
             token, inner = self.peek(), len(schemas) > 1
             if token.kind == "end":

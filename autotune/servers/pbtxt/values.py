@@ -12,7 +12,10 @@ _OCTAL = re.compile(r"[+-]?0+(?:[89]|[1-9]\d+)", re.ASCII)  # 07 is seven either
 
 
 def strict_form(source: str, kind: str, known: Any, choices: Collection[str]) -> str:
-    """`source`, but for needless quotes and letter case. `choices` are a string's usual values."""
+    """Returns `source` as the servers' parser takes it, with its quotes and letter case mended.
+
+    `choices` are a string's usual values.
+    """
     if kind not in ("word", "text") or known.message_type:
         return source
     bare = source[1:-1].strip() if kind == "text" else source
@@ -33,7 +36,7 @@ def is_ambiguous(value: str) -> bool:
 
 
 def what_is_wrong(source: str, kind: str, known: Any) -> tuple[str, str]:
-    """The cause and the remedy."""
+    """Returns the cause and the remedy for a value that its field does not take."""
     name, bare = known.name, source.strip(f"\"'{CURLY}")
     shown = f"`{name}: {source}`"
     if kind == "template":

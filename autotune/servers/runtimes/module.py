@@ -33,7 +33,7 @@ def _joined(imports: Iterable[str]) -> str:
 
 
 def _parts(name: str, values: Mapping[str, object]) -> tuple[str, list[str], str, str]:
-    """A template's docstring, imports, settings and code."""
+    """Splits a template into its docstring, imports, filled-in settings and code."""
     lines = (ENGINES / name).read_text().split("\n")
     docstring, *nodes = ast.parse("\n".join(lines)).body
     imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
