@@ -108,7 +108,7 @@ def cpus_at_work(host: Host, found: Sequence[Live]) -> list[float]:
 
 
 def check_live(host: Host, spec: ServerSpec, beside_live: bool) -> list[Problem]:
-    """Warns of each live server, and refuses to work beside a busy one unless that was asked for."""
+    """Warns of each live server, and refuses to work beside a busy one unless `beside_live`."""
     if not (found := find_live(host, spec.command)):
         return []
     problems = []

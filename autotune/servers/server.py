@@ -120,8 +120,8 @@ class Engine:
     """What really runs the model: the server's own program, or a stand-in for it."""
 
     name: str
+    embedded: bool
     description: str
-    embedded: bool = False
 
 
 # Binds a process to the CPUs and the memory of these shares.
@@ -300,7 +300,7 @@ def find_binary(spec: ServerSpec, program: str, runs_here: bool, remedy: str) ->
     """Finds the real server, and the first word of its argv. `remedy` says how to get `program`."""
     path = spec.binary or program
     if spec.image:
-        return path, Engine(program, f"{path} in {spec.image}")
+        return path, Engine(program, embedded=False, description=f"{path} in {spec.image}")
     if found := shutil.which(path):
         path = os.path.abspath(found)
     elif runs_here and spec.binary:
@@ -310,7 +310,7 @@ def find_binary(spec: ServerSpec, program: str, runs_here: bool, remedy: str) ->
         )
     elif runs_here:
         raise BadInput(f"{program} is not on PATH.", remedy)
-    return path, Engine(program, path)
+    return path, Engine(program, embedded=False, description=path)
 
 
 def whole_flag(name: str, text: str) -> int:

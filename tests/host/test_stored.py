@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from autotune.host.machine.processes import MARK_VARIABLE
+from autotune.host.undo import boot_record
+from autotune.host.undo.applied import read_applied
 from tests.containers.engine import script
 from tests.host.trees import (
     BOOT_ID,
@@ -87,6 +89,15 @@ def test_an_applied_profile_is_shown_and_reverted_whole(host_root, originals):
     assert autotune_json("revert")["changed"] is True
     assert kernel_files(host_root) == originals
     assert not record.exists()
+
+
+def test_a_profile_that_is_reverted_while_it_is_read_is_no_longer_applied(
+    host_root, originals, monkeypatch
+):
+    record = leave(host_root, "applied.json", APPLIED)
+    assert read_applied(host_at(host_root))
+    monkeypatch.setattr(boot_record, "require_private", lambda *_: record.unlink(missing_ok=True))
+    assert read_applied(host_at(host_root)) is None
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,8 @@ class Runtime(TunedModule):
             )
         resolved = {"model": model, "model_name": spec.model_name or name, "directory": None}
         self.spec = spec.model_copy(update=resolved)
-        self.engine = Engine(spec.kind, f"{self.title}, called by its workers directly")
+        about = f"{self.title}, called by its workers directly"
+        self.engine = Engine(spec.kind, embedded=False, description=about)
 
     @abstractmethod
     def locate(self, path: Path) -> Path:

@@ -47,7 +47,8 @@ class CommandServer(Server):
         if protocol in LLM_PROTOCOLS:
             self.start_timeout_s = LANGUAGE_START_S
         place = f" in {spec.image}" if spec.image else ""
-        self.engine = Engine("command", shlex.join(spec.command) + place)
+        about = shlex.join(spec.command) + place
+        self.engine = Engine("command", embedded=False, description=about)
         if runs_here and directory:
             _check_program(spec, directory)
 

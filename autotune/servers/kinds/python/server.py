@@ -64,7 +64,7 @@ class PythonFunction(TunedModule):
         self.spec = spec.model_copy(update=resolved | {"env": env})
         self.target = Target("function", self._entry)
         about = f"{self._entry} in {self._directory}, run by {self.python}"
-        self.engine = Engine(spec.kind, about)
+        self.engine = Engine(spec.kind, embedded=False, description=about)
 
     def default_load(self) -> LoadSpec:
         return LoadSpec()

@@ -441,6 +441,6 @@ def _batching_file(own: Keys) -> ProtoFile | None:
 def _engine(spec: ServerSpec, embedded: bool, runs_here: bool) -> tuple[tuple[str, ...], Engine]:
     if embedded:
         about = "embedded engine (TensorFlow's runtime and batch scheduler, not the real server)"
-        return _EMBEDDED, Engine("embedded", about, embedded=True)
+        return _EMBEDDED, Engine("embedded", embedded=True, description=about)
     path, engine = find_binary(spec, PROGRAM, runs_here, GET_THE_SERVER)
     return (path,), engine
