@@ -59,9 +59,9 @@ def draft_study(subject: Subject, host: Host, model_name: str | None) -> Draft:
     else:
         reader.describe_program(subject, draft)
         _root_and_account(subject, draft)
-        _allocator(draft)
-        _limits(subject, draft, host)
-    _gpus(subject, draft)
+        _copy_allocator(draft)
+        _copy_limits(subject, draft, host)
+    _copy_gpus(subject, draft)
     _binding(subject, draft, host)
     describe_process_knobs(subject, draft, host)
     Document(data=draft.data()).check(StudySpec)
@@ -110,7 +110,7 @@ def _container(subject: Subject, draft: Draft, reader: LiveReader) -> None:
         draft.limits["memory_limit"] = _size(facts.spec.memory)
 
 
-def _allocator(draft: Draft) -> None:
+def _copy_allocator(draft: Draft) -> None:
     """Turns a preloaded allocator of the system's into the knob. Any other stays in LD_PRELOAD."""
     libraries = re.split(r"[:\s]+", draft.env.get("LD_PRELOAD", "").strip())
     for library in libraries:
@@ -123,7 +123,7 @@ def _allocator(draft: Draft) -> None:
             return
 
 
-def _gpus(subject: Subject, draft: Draft) -> None:
+def _copy_gpus(subject: Subject, draft: Draft) -> None:
     """Writes down which GPUs the server has, since a study would otherwise take the best one."""
     if VISIBLE in draft.env and (not subject.container or draft.env[VISIBLE] in ("", "-1")):
         return
@@ -144,7 +144,7 @@ def _gpus(subject: Subject, draft: Draft) -> None:
         draft.env[VISIBLE] = ""
 
 
-def _limits(subject: Subject, draft: Draft, host: Host) -> None:
+def _copy_limits(subject: Subject, draft: Draft, host: Host) -> None:
     """Writes down the limits of the server's control group that a trial would not meet in ours."""
     if (limit := memory_limit(host, subject.pid)) and limit != memory_limit(host):
         draft.limits["memory_limit"] = _size(limit)

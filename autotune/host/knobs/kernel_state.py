@@ -7,12 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.errors import Problem
-from autotune.host.knobs.cpu_power import (
-    GOVERNOR,
-    OVERRIDDEN,
-    PERFORMANCE,
-    PREFERENCE,
-)
+from autotune.host.knobs.cpu_power import GOVERNOR, OVERRIDDEN, PERFORMANCE, PREFERENCE
 from autotune.host.knobs.kernel import (
     DEBUGFS,
     KERNEL_KNOBS,

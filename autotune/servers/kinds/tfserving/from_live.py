@@ -51,11 +51,11 @@ class TfServingReader(LiveReader):
             )
         for problem in unknown_flags(flags):
             draft.note(problem.cause, problem.remedy)
-        _model(subject, draft, flags, model_name)
+        _copy_model(subject, draft, flags, model_name)
         inert = inert_knobs(flags)
         if not flags.get(PLATFORM):
-            _threads(draft, flags)
-            _batching(subject, draft, flags)
+            _copy_threads(draft, flags)
+            _copy_batching(subject, draft, flags)
         draft.baseline = {
             name: value for name, value in draft.baseline.items() if name not in inert
         }
@@ -107,7 +107,8 @@ class TfServingReader(LiveReader):
         return False
 
 
-def _model(subject: Subject, draft: Draft, flags: dict[str, str], name: str | None) -> None:
+def _copy_model(subject: Subject, draft: Draft, flags: dict[str, str], name: str | None) -> None:
+    """Writes the model to tune, and the config of the others that are loaded beside it."""
     if not (path := flags.get("model_config_file")):
         served = flags.get("model_name", "default")
         if name not in (None, served):
@@ -119,7 +120,7 @@ def _model(subject: Subject, draft: Draft, flags: dict[str, str], name: str | No
             )
         place_model(subject, draft, flags["model_base_path"], served)
         return
-    text, where = _read(subject, draft, path)
+    text, where = _read_config(subject, draft, path)
     models = Models(parse_models(text, where), name)
     models.move(lambda base: _outside(subject, base))
     place_model(subject, draft, models.base_path, models.name)
@@ -140,7 +141,8 @@ def _outside(subject: Subject, path: str) -> str:
     return os.path.realpath(f"/proc/{subject.pid}/{path.removeprefix(_ITSELF)}")
 
 
-def _threads(draft: Draft, flags: dict[str, str]) -> None:
+def _copy_threads(draft: Draft, flags: dict[str, str]) -> None:
+    """Writes the sizes of the two pools into the baseline, as the server works them out."""
     intra, inter, session = (_number(flags, name) for name in (INTRA_OP, INTER_OP, SESSION))
     if intra <= 0 and inter <= 0:
         intra = inter = max(0, session)  # either pool's own flag silences this one
@@ -155,12 +157,13 @@ def _number(flags: dict[str, str], name: str) -> int:
         raise BadInput(f"Its --{name} is not a whole number.", "Is this TF Serving?") from None
 
 
-def _batching(subject: Subject, draft: Draft, flags: dict[str, str]) -> None:
+def _copy_batching(subject: Subject, draft: Draft, flags: dict[str, str]) -> None:
+    """Writes the batching into the baseline, and keeps the fields that are not tuned."""
     if not is_on(flags.get("enable_batching")):
         return
     draft.baseline["enable_batching"] = True
     if path := flags.get("batching_parameters_file"):
-        own = parse_batching(*_read(subject, draft, path)).config
+        own = parse_batching(*_read_config(subject, draft, path)).config
         draft.baseline |= batching_values(own)
         key = "batching_file" if subject.on_host(path) else "batching_config"
         draft.server[key] = subject.on_host(path) or one_line(own)
@@ -169,7 +172,8 @@ def _batching(subject: Subject, draft: Draft, flags: dict[str, str]) -> None:
         draft.server["batching_config"] = USUAL_BATCHING
 
 
-def _read(subject: Subject, draft: Draft, path: str) -> tuple[str, Path]:
+def _read_config(subject: Subject, draft: Draft, path: str) -> tuple[str, Path]:
+    """Returns the text of a file that the server reads, and the path to name in messages."""
     if "://" in path:
         raise BadInput(
             f"Its file {draft.sieve.url('a file', path)} is not on this host.",

@@ -20,7 +20,7 @@ _PATHS = ("-directory", "-file", "-cert", "-server-key")  # how the flags that n
 class TritonReader(LiveReader):
     def describe(self, subject: Subject, draft: Draft, model_name: str | None) -> None:
         flags = read_flags(subject.arguments)[0]
-        _model(subject, draft, flags, model_name)
+        _copy_model(subject, draft, flags, model_name)
         if not subject.container and subject.cwd != "/" and os.path.isdir(subject.cwd):
             draft.server["directory"] = subject.cwd
             draft.comments["directory"] = "Where it runs, since a model may open a relative path."
@@ -49,7 +49,8 @@ class TritonReader(LiveReader):
         return renamed and any(word.startswith("--model-") for word in argv)
 
 
-def _model(subject: Subject, draft: Draft, flags: Sequence[Flag], name: str | None) -> None:
+def _copy_model(subject: Subject, draft: Draft, flags: Sequence[Flag], name: str | None) -> None:
+    """Writes the model to tune, and which others are loaded beside it."""
     repositories = values_of(flags, REPOSITORY)
     if not repositories:
         raise BadInput(f"The server of {subject.label} names no repository.", "Is this Triton?")
@@ -79,7 +80,7 @@ def _model(subject: Subject, draft: Draft, flags: Sequence[Flag], name: str | No
         raise BadInput(f"The server has no model {name}.", nearest_name(name, folders))
     else:
         raise BadInput(f"There is no model in {', '.join(repositories)}.", "Check the server.")
-    _other_models(subject, draft, repositories, name if name in folders else None)
+    _copy_repositories(subject, draft, repositories, name if name in folders else None)
     if explicit and "*" not in values_of(flags, "load-model"):
         kept = draft.server["repositories"]
         has_remote = any("://" in each for each in kept)
@@ -88,7 +89,7 @@ def _model(subject: Subject, draft: Draft, flags: Sequence[Flag], name: str | No
         draft.comments["load_models"] = "What it loads as it starts. Add any that a client loaded."
 
 
-def _other_models(
+def _copy_repositories(
     subject: Subject, draft: Draft, repositories: Sequence[str], local_model: str | None
 ) -> None:
     """Writes down the repositories whose models an export can go on serving."""
