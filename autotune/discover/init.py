@@ -51,24 +51,24 @@ def draft_study(subject: Subject, host: Host, model_name: str | None) -> Draft:
     sieve = Sieve(lambda path: os.path.isfile(subject.readable(path)))
     draft = Draft(subject.label, sieve, {"kind": subject.kind})
     draft.comments["baseline"] = "What runs today. Kernel knobs are read from the host."
-    _environment(subject, draft)
+    _copy_environment(subject, draft)
     reader.describe(subject, draft, model_name)
     draft.other_variables = [name for name in draft.other_variables if name not in draft.env]
     if subject.container:
-        _container(subject, draft, reader)
+        _copy_container(subject, draft, reader)
     else:
         reader.describe_program(subject, draft)
-        _root_and_account(subject, draft)
+        _copy_root_and_account(subject, draft)
         _copy_allocator(draft)
         _copy_limits(subject, draft, host)
     _copy_gpus(subject, draft)
-    _binding(subject, draft, host)
+    _copy_binding(subject, draft, host)
     describe_process_knobs(subject, draft, host)
     Document(data=draft.data()).check(StudySpec)
     return draft
 
 
-def _environment(subject: Subject, draft: Draft) -> None:
+def _copy_environment(subject: Subject, draft: Draft) -> None:
     for name, value in sorted((subject.container or subject).env.items()):
         if _RELEVANT.fullmatch(name):
             if name in _SEARCH_PATHS and value:  # trials start in another folder
@@ -83,7 +83,7 @@ def _environment(subject: Subject, draft: Draft) -> None:
             draft.other_variables.append(name)
 
 
-def _root_and_account(subject: Subject, draft: Draft) -> None:
+def _copy_root_and_account(subject: Subject, draft: Draft) -> None:
     with suppress(OSError):
         if not os.path.samefile("/", subject.through_proc("/")):
             draft.note("It has a root folder of its own.", "Change its paths to this host's.")
@@ -94,7 +94,7 @@ def _root_and_account(subject: Subject, draft: Draft) -> None:
             draft.note(f"It runs as uid {uid}, which has no account.", "Name one in server.user.")
 
 
-def _container(subject: Subject, draft: Draft, reader: LiveReader) -> None:
+def _copy_container(subject: Subject, draft: Draft, reader: LiveReader) -> None:
     facts = subject.container
     assert facts
     entrypoint, takes_flags = reader.describe_entry_point(subject, draft)
@@ -156,7 +156,7 @@ def _copy_limits(subject: Subject, draft: Draft, host: Host) -> None:
         )
 
 
-def _binding(subject: Subject, draft: Draft, host: Host) -> None:
+def _copy_binding(subject: Subject, draft: Draft, host: Host) -> None:
     topology = read_topology(host)
     allowed = parse_cpus(status_field(subject.pid, "Cpus_allowed_list"))
     cpus = allowed & topology.cpus or topology.cpus
