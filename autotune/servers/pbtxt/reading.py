@@ -117,7 +117,10 @@ class _Reader:
                     self.add(item, fields[name], message, (*key, name))
 
     def splits_thousands(self, written: Field) -> bool:
-        """[1,000] is a mistake. [250, 1,500] is three sizes to the server, and gets a warning."""
+        """Says whether a list has a thousands separator that must be a mistake, and notes it.
+
+        [1,000] is a mistake. [250, 1,500] is three sizes to the server, and gets a warning.
+        """
         text = self.file.text
         pairs = [(a.start, text[a.start : b.end]) for a, b in pairwise(written.items)]
         for offset, both in pairs:
@@ -172,7 +175,7 @@ class _Reader:
         self.file.places[key] = item
 
     def add_value(self, item: Item, known: Any, message: Any) -> bool:
-        """Whether it was understood."""
+        """Puts one value into the message, and says whether it was understood."""
         name, source = known.name, self.file.text[item.start : item.end]
         strict = strict_form(source, item.kind, known, self.dialect.choices.get(name, ()))
         curly = item.kind == "curly"
@@ -198,8 +201,12 @@ def _merged(name: str, value: str, message: Any) -> bool:
 def _misplaced(written: Field, known: Any, message: Any) -> tuple[str, str] | None:
     name, repeated = written.name, is_repeated(known)
     if not written.items and written.bracket is None:
-        empty = "[ ]" if repeated else "{ }" if known.message_type else None
-        mend = f"Write `{name}: {empty}`" if empty else "Give it one"
+        if repeated:
+            mend = f"Write `{name}: [ ]`"
+        elif known.message_type:
+            mend = f"Write `{name}: {{ }}`"
+        else:
+            mend = "Give it one"
         return f"`{name}:` has no value.", f"{mend}, or remove the field."
     if repeated:
         return None
