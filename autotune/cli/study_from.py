@@ -5,6 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from autotune.cli.header_flags import replace_secrets
 from autotune.cli.output import open_console
 from autotune.cli.sources import is_profile
 from autotune.cli.study_document import drop_displaced
@@ -39,6 +40,8 @@ def build_on(word: str, flags: StudyFlags, host: Host) -> tuple[Document, Inheri
     name = flags.name or document.data.get("name")
     begun = _study_named(str(name), flags) if name else None
     taken = _take(word, begun, flags, host)
+    for note in replace_secrets(Document(data=taken.study_file)):  # since it is to be stored
+        say(open_console(stderr=True), note, "yellow")
     old = deepcopy(taken.study_file)
     _refuse_other_server(taken, flags.server or _section(document.data, "server").get("kind"))
     _drop_what_gives_way(old, document.data, flags)
@@ -56,7 +59,7 @@ def _study_named(name: str, flags: StudyFlags) -> StoredStudy | None:
 def _take(word: str, begun: StoredStudy | None, flags: StudyFlags, host: Host) -> Inheritance:
     """Reads the source. A study that has `begun` keeps what it took, and can do without it."""
     stored = begun.plan.built_on if begun else None
-    if begun and (begun.name == _name_in(word) or _has_another_source(begun, word)):
+    if begun and _would_be_replaced(begun, word, flags.results_dir):
         raise BadInput(
             f"There is a study {begun.name} already, and --from would start a new one.",
             "Give another --name.",
@@ -75,15 +78,15 @@ def _take(word: str, begun: StoredStudy | None, flags: StudyFlags, host: Host) -
     return taken
 
 
-def _name_in(word: str) -> str:
-    return Path(word).name
-
-
-def _has_another_source(begun: StoredStudy, word: str) -> bool:
+def _would_be_replaced(begun: StoredStudy, word: str, results: Path) -> bool:
+    """Says whether a study is the source itself, or has runs and was not built on that source."""
+    source = Path(word) if "/" in word else results / word
+    if source.resolve() == begun.folder.resolve():
+        return True
     if begun.never_served or not any(run.finished for run in begun.runs):
         return False  # it is begun afresh
     stored = begun.plan.built_on
-    return not stored or _name_in(stored.name) != _name_in(word)
+    return not stored or Path(stored.name).name != source.name
 
 
 def _read(word: str, flags: StudyFlags, host: Host) -> tuple[Inheritance, Profile | None]:

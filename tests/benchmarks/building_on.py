@@ -1,4 +1,4 @@
-"""Simulated studies that build on an old one, against cold starts. Exits 1 if a target is missed."""
+"""Simulated studies that build on an old one, against cold starts. Exits 1 on a missed target."""
 
 import argparse
 import os

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from autotune.cli.study_flags import StudyFlags
+from autotune.cli.study_from import build_on
+from autotune.host.root import open_host
 from tests.support import DATA, REPO, autotune, autotune_json, toy_study
 
 STORED = DATA / "format-1"
@@ -167,3 +170,12 @@ def test_an_old_profiles_batch_limit_does_not_let_requests_be_refused(demo_cache
     plan = plan_from(STORED / "tfserving-profile.yaml", "--batch-size", 4)
     assert plan["built_on"]["leaders"][0]["max_batch_size"] == 30
     assert "max_batch_size" not in plan["space"]
+
+
+def test_a_secret_in_a_profiles_header_is_not_among_what_is_stored(host_root, monkeypatch):
+    monkeypatch.setenv("OUR_KEY", "a-long-secret-value")
+    load = {"headers": {"X-API-Key": "a-long-secret-value"}}
+    profile = {"format": 1, "settings": {"cpu_binding": "pool"}, "load": load}
+    Path("p.yaml").write_text(yaml.safe_dump(profile))
+    _, taken = build_on("p.yaml", StudyFlags(server="tfserving"), open_host(host_root, None))
+    assert taken.study_file["load"]["headers"] == {"X-API-Key": "${OUR_KEY}"}

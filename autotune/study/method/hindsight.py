@@ -90,7 +90,7 @@ class Hindsight:
         return list(zip(points, then[count:] + difference.mean, doubts, strict=True))
 
     def _merits_then(self, points: Sequence[Settings]) -> tuple[Array, Array]:
-        """Gives each point's old merit with its doubt: as it was read, or else as it is modelled."""
+        """Gives each point's old merit with its doubt: as it was read, or else as modelled."""
         old = self._lessons.space
         assert old
         read = {old.identity(each.settings, old.other_knobs): each.merit for each in self._scored}
