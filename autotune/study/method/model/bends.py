@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from autotune.study.method.model.axes import Array, Axes
 from autotune.study.method.model.ties import lone_counts, tied_counts
 
-KNOTS = 5
-WIDE = 1
+KNOTS = 7
+WIDE = .85
 ROUNDING = 0.25  # of a bend at one of those evenly spread knots
 BEND = 0.9  # the prior size of a change of slope
 TIED_SHARE = 2.0
@@ -17,8 +17,7 @@ BEST_SHARE = 0.3
 STRAIGHT = 1e3  # a rounding so wide that only the tilt is left
 SLOPE_SHARE = 0.5
 SLOPE = 0.5
-TILTS = (-1, 0, 1)
-LONE_ROUND = (0.7,)
+TILTS = (0,)
 
 
 @dataclass(frozen=True)
@@ -42,15 +41,16 @@ class Bends:
         return Bends(*(getattr(self, field.name)[indices] for field in fields(self)))
 
 
-def _crossed(directions: Array, chances: Array, knots: Array, rounding: float, size: float) -> Bends:
+def _crossed(directions: Array, chances: Array, knots: Array, rounding: float, size: float, tilts=None) -> Bends:
     """Makes a bend of each tilt at each knot. `knots` has a row for each direction."""
-    each = knots.shape[1] * len(TILTS)
+    tilts = tilts or TILTS
+    each = knots.shape[1] * len(tilts)
     total = len(directions) * each
     return Bends(
         directions=np.repeat(directions, each, axis=0),
-        knots=np.repeat(knots.ravel(), len(TILTS)),
+        knots=np.repeat(knots.ravel(), len(tilts)),
         roundings=np.full(total, rounding),
-        tilts=np.tile(TILTS, knots.size),
+        tilts=np.tile(tilts, knots.size),
         sizes=np.full(total, size),
         chances=np.repeat(chances / each, each),
     )
@@ -59,7 +59,6 @@ def _crossed(directions: Array, chances: Array, knots: Array, rounding: float, s
 def possible_bends(axes: Axes, best: Array, relevance: Array, *, with_ties: bool) -> Bends:
     """Lists the bends that a fit may choose from. `best` has the best runs, in logarithms."""
     directions, chances = lone_counts(axes, relevance)
-    lone = len(directions)
     if with_ties:
         ties, tie_chances = tied_counts(axes, relevance)
         directions = np.vstack([directions, ties])
@@ -72,9 +71,8 @@ def possible_bends(axes: Axes, best: Array, relevance: Array, *, with_ties: bool
     middles = np.zeros((len(every), 1))
     parts = [
         _crossed(directions, chances, even, ROUNDING, BEND),
-        *(_crossed(directions[:lone], chances[:lone], even[:lone], r, BEND * .6) for r in LONE_ROUND),
         # A peak is often a sharp edge, so there is also a knot at each of the best runs.
         _crossed(directions, BEST_SHARE * chances, directions @ best.T, 0, BEND),
-        _crossed(every, SLOPE_SHARE * weights / weights.sum(), middles, STRAIGHT, SLOPE),
+        _crossed(every, SLOPE_SHARE * weights / weights.sum(), middles, STRAIGHT, SLOPE, (-1, 1)),
     ]
     return Bends(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Bends)))

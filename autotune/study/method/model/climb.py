@@ -8,17 +8,20 @@ factor. Moves are drawn at random, so their number does not grow with the knobs.
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autotune.knobs import Settings
 from autotune.study.method.model.axes import Array
 from autotune.study.method.model.ladders import Ladders, Rungs
 
-ROUNDS = 3
-MOVES = 300  # of several counts, in a round
+ROUNDS = 2
+MOVES = 500  # of several counts, in a round
 KEPT = 3  # points that the next round moves from
-MOST_MOVED = 5
-FACTORS = (1.15, 1.33, 1.5, 2, 2, 3, 4)
-CHANGE_COST = 0.03  # the share of its promise that a point loses for each knob that it changes
+MOVED_TOGETHER = (2, 2, 3, 3, 3, 4, 5)
+POWERS = (-1, -1, -1, 1)
+JITTER = 0.2
+FACTORS = (1.15, 1.4, 1.4, 2, 2, 3, 4)
+CHANGE_COST = 0.05  # the share of its promise that a point loses for each knob that it changes
 
 
 class Climb:
@@ -34,9 +37,7 @@ class Climb:
         """Moves each count as often as `relevance` says that it matters."""
         self._ladders, self._relevance = ladders, relevance
         self._is_fresh, self._rng = is_fresh, rng
-        space = ladders.space
         self._counts = [ladders.columns[knob.name] for knob in ladders.axes.counted]
-        self._tied = [column for name, column in ladders.columns.items() if name in space.tied]
 
     def best(
         self,
@@ -55,9 +56,10 @@ class Climb:
             rungs, x = rungs[distinct], x[distinct]
             # Each needless change muddles the model, and costs runs to prune.
             worth = promise(x) * (1 - CHANGE_COST) ** (rungs != leader).sum(axis=1)
-            kept = centres = self._first_usable(rungs[np.argsort(-worth, kind="stable")])
+            kept = self._first_usable(rungs[np.argsort(-worth, kind="stable")])
             if not len(kept):
                 return candidates[0]
+            centres = np.vstack([leader, kept])
         return ladders.settings(kept[0])
 
     def _first_usable(self, ranked: Rungs) -> Rungs:
@@ -79,19 +81,31 @@ class Climb:
         return moved.reshape(-1, len(lengths))
 
     def _joint_moves(self, centres: Rungs) -> Rungs:
-        """Multiplies or divides several counts, mostly by the same factor."""
-        rng, axes = self._rng, self._ladders.axes
+        """Moves one count by some factor, and several others to make up for it."""
+        rng = self._rng
         if len(self._counts) < 2:
             return centres[:0]
         moved = centres[rng.integers(len(centres), size=MOVES)]
         shape = (MOVES, len(self._counts))
         turns = (rng.exponential(size=shape) / self._relevance).argsort(axis=1).argsort(axis=1)
-        is_moved = turns < rng.integers(2, min(MOST_MOVED, shape[1]) + 1, size=(MOVES, 1))
-        shared, own = rng.choice(FACTORS, (MOVES, 1)), rng.choice(FACTORS, shape)
-        factors = np.where(rng.random(shape) < 0.7, shared, own)
-        steps = np.log(factors) * rng.choice([-1, 1], shape) / axes.spans[axes.counts]
-        for count, column in enumerate(self._counts):
-            rows, places = is_moved[:, count], self._ladders.places[column][:-1, 0]
-            wanted = places[moved[rows, column]] + steps[rows, count]
-            moved[rows, column] = np.abs(wanted[:, None] - places).argmin(axis=1)
+        follows = (turns > 0) & (turns < rng.choice(MOVED_TOGETHER, (MOVES, 1)))
+        steps = np.log(rng.choice(FACTORS, MOVES)) * rng.choice([-1, 1], MOVES)
+        for count in range(shape[1]):
+            rows = turns[:, count] == 0
+            steps[rows] = self._step(moved, rows, count, steps[rows])
+        powers = rng.choice(POWERS, shape) + rng.normal(0, JITTER, shape)
+        for count in range(shape[1]):
+            rows = follows[:, count]
+            self._step(moved, rows, count, steps[rows] * powers[rows, count])
         return moved
+
+    def _step(self, rungs: Rungs, rows: NDArray[np.bool_], count: int, steps: Array) -> Array:
+        """Moves a count in those rows by the nearest steps that it can, and gives the steps."""
+        axes, column = self._ladders.axes, self._counts[count]
+        logs = self._ladders.places[column][:-1, 0] * axes.spans[axes.counts[count]]
+        before = logs[rungs[rows, column]]
+        gaps = logs - before[:, None]
+        # Standing still is the last resort, or short lists of values would seldom move.
+        misses = np.abs(gaps - steps[:, None]) + 100 * (gaps * steps[:, None] <= 0)
+        rungs[rows, column] = misses.argmin(axis=1)
+        return np.asarray(logs[rungs[rows, column]] - before)

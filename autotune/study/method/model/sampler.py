@@ -23,8 +23,9 @@ OPENING = 4  # runs before the model is asked, the baseline included
 NOISE = 0.03
 FAR_NOISE = 0.12
 MOST_EXCESS = 2  # times a limit; further over it counts as no worse
-RANDOM_CANDIDATES = 100
-LEADERS_EXPLORED = 2
+SPREAD_CANDIDATES = 100
+RANDOM_CANDIDATES = 20
+LEADERS_EXPLORED = 3
 
 
 def finished_trials(runs: Sequence[Run]) -> list[Run]:
@@ -140,12 +141,14 @@ class Sampler:
                 if knobs is self.space.other_knobs
                 else guesses[0]
             )
-        candidates = fresh([self._random(rng) for _ in range(RANDOM_CANDIDATES)])
+        is_opening = len(runs) < OPENING or all(run.score is None for run in runs)
+        count = SPREAD_CANDIDATES if is_opening else RANDOM_CANDIDATES
+        candidates = fresh([self._random(rng) for _ in range(count)])
         if not candidates:
-            candidates = list(islice(self.untried(knobs), RANDOM_CANDIDATES))
-        if len(candidates) == 1:
+            candidates = list(islice(self.untried(knobs), count))
+        if len(candidates) == 1 and not any(islice(self.untried(knobs), 1, 2)):
             return candidates[0]
-        if len(runs) < OPENING or all(run.score is None for run in runs):
+        if is_opening:
             return self._spread(candidates, [*runs, *pending])
         return self._most_promising(runs, pending, candidates, lambda p: bool(fresh([p])))
 

@@ -19,21 +19,26 @@ from autotune.study.method.model.explanations import explanations
 
 BEST_KNOTS = 3
 FEW_COUNTS = 5  # with more, a first fit finds those that matter
-GUESSED = 5  # how much likelier a count is to matter if the first guesses move it
+GUESSED = 10  # how much likelier a count is to matter if the first guesses move it
 FOUND = 6
 # Prior sizes, for scores whose logarithms range over USUAL_RANGE.
 USUAL_RANGE = 2.0
 SLOPE = 0.3
 CHOICE = 0.35
-WIGGLE = 0.04
-JOINT = 0.07
-MOST_RANGE = 99
+WIGGLE = 0.025
+JOINT = 0.03
+MOST_RANGE = 3
 LEAST_RANGE = 0.15
 WIGGLE_LENGTH = 0.2  # along one count
 WIGGLE_PLACES = np.linspace(0, 1, 6)
 JOINT_LENGTH = 0.7  # over all knobs together
 POWER = 2
-GREED = 4
+GREED = 6
+LOCAL = 0.08
+LOCAL_LENGTH = 0.8
+SENS = 0.8
+FLOOR = 0.1
+SHRINK = 1
 
 
 class Surrogate:
@@ -63,6 +68,9 @@ class Surrogate:
 
     def _fit(self, *, with_ties: bool) -> None:
         axes, logs = self._axes, self._axes.in_logs(self._x)
+        self._local = np.zeros(len(axes.weights))
+        self._local[axes.counts] = self.relevance * 0.3
+        self._wiggle = self.relevance
         self._slopes = CHOICE * axes.weights
         self._slopes[axes.counts] = SLOPE * self.relevance ** (POWER / 2)
         self._features_seen = self._features(self._x)
@@ -76,12 +84,21 @@ class Surrogate:
         self._bends = bends.only(used)
         self._sizes = np.zeros((len(used), len(held)))  # a column for each explanation
         np.add.at(self._sizes, (rows.reshape(held.shape), np.arange(len(held))[:, None]), sizes)
-        self._left_over = scores[:, None] - shapes[:, used] @ self._sizes
+        left = self._y[:, None] - self._bends.at(logs) @ self._sizes
+        if with_ties:
+            turn = (np.abs(self._bends.directions[:, axes.counts]).T * self._bends.sizes) @ self._sizes
+            self.matter = matter = np.clip(turn.mean(axis=1) / SENS, FLOOR, 1)
+            self._local[axes.counts] = matter
+            self._wiggle = self.relevance * matter ** SHRINK
+            self._features_seen = self._features(self._x)
+            covariance = self._kernel(self._x, self._x) + np.diag(self._noise**2)
+            self._whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+        self._left_over = self._whiten @ left
 
     def _features(self, x: Array) -> Array:
         """Gives the parts of the process that add up: the level, the slopes and the wiggles."""
         gaps = (x[:, self._axes.counts, None] - WIGGLE_PLACES) / WIGGLE_LENGTH
-        wiggles = np.exp(-(gaps**2)) * WIGGLE * self.relevance[:, None] ** (POWER / 2)
+        wiggles = np.exp(-(gaps**2)) * WIGGLE * self._wiggle[:, None]
         level = np.full((len(x), 1), 3.0)
         return np.hstack([level, self._axes.in_logs(x) * self._slopes, wiggles.reshape(len(x), -1)])
 
@@ -90,7 +107,9 @@ class Surrogate:
 
     def _joint(self, these: Array, those: Array) -> Array:
         scaled = math.sqrt(3) * self._axes.distances(these, those) / JOINT_LENGTH
-        return np.asarray(JOINT**2 * (1 + scaled) * np.exp(-scaled))
+        a, b = (self._axes.in_logs(x) * self._local / LOCAL_LENGTH for x in (these, those))
+        d = np.sqrt(3 * np.maximum((a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T, 0))
+        return np.asarray(JOINT**2 * (1 + scaled) * np.exp(-scaled) + LOCAL**2 * (1 + d) * np.exp(-d))
 
     def _fits(self, x: Array) -> tuple[Array, Array, Array]:
         """Gives each explanation's prediction, and the process's part.
@@ -99,7 +118,7 @@ class Surrogate:
         """
         features = self._features(x)
         reach = (features @ self._features_seen.T + self._joint(x, self._x)) @ self._whiten.T
-        variance = (features**2).sum(axis=1) + JOINT**2 - (reach**2).sum(axis=1)
+        variance = (features**2).sum(axis=1) + JOINT**2 + LOCAL**2 - (reach**2).sum(axis=1)
         fits = self._bends.at(self._axes.in_logs(x)) @ self._sizes + reach @ self._left_over
         return fits, np.maximum(variance, 1e-9), reach
 

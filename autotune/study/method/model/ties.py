@@ -1,5 +1,6 @@
 """The directions along which a bottleneck may lie: a count, or a product or ratio of several."""
 
+from functools import cache
 from itertools import combinations, permutations
 
 import numpy as np
@@ -11,12 +12,14 @@ MOST_TIES = 48
 # The powers of the counts in each form of tie, and the prior chance of the form.
 FORMS = {
     (1, 1): 0.5,  # copies x threads, against the cores
-    (1, -1): 0.15,  # one stage's workers against the next one's
+    (1, -1): 0.08,  # one stage's workers against the next one's
     (1, 1, 1): 0.25,  # processes x sessions x threads
-    (1, 1, 1, 1): 0.05,
+    (1, 1, -1): 0.04,
+    (1, 1, 1, 1): 0.03,
 }
 
 
+@cache
 def _ties_among(counts: int) -> tuple[Array, Array]:
     """Lists each tie's powers, and its share of its form's chance."""
     rows, chances = [], []
