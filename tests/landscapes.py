@@ -224,7 +224,12 @@ def pipeline(seed):
 
 
 def thirty(seed):
-    """The ridge among 26 other knobs, in any order. Three of those are worth 3 to 8% each."""
+    """The ridge among 26 dead knobs, in any order. Eight of those look like counts."""
+    return replace(thirty_mild(seed), truth=ridge(f"{seed}/inner").truth)
+
+
+def thirty_mild(seed):
+    """The same thirty knobs, where three of the 26 are worth 3 to 8% each."""
     rng = random.Random(f"{seed}/thirty")
     inner = ridge(f"{seed}/inner")
     sizes = [knob(f"size_{n}", [2**e for e in range(n, n + 6)], 2 ** (n + 2)) for n in range(8)]

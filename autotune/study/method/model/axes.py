@@ -17,6 +17,12 @@ KERNEL_WEIGHT = 0.04
 LEAST_SPAN = math.log(2)
 
 
+def distances(these: Array, those: Array, weights: Array) -> Array:
+    """Gives the distance from each of `these` to each of `those`, with the axes weighted."""
+    squares = (these**2 @ weights)[:, None] + those**2 @ weights - 2 * (these * weights) @ those.T
+    return np.asarray(np.sqrt(np.maximum(squares, 0)))
+
+
 class _Scale:
     """A scale that is logarithmic unless a value is negative: 1 to 2 is more than 31 to 32."""
 
@@ -77,12 +83,6 @@ class Axes:
     def in_logs(self, x: Array) -> Array:
         """Rescales coordinates so that a product of counts is a sum, and the middle is zero."""
         return (x - 0.5) * self.spans
-
-    def distances(self, these: Array, those: Array) -> Array:
-        """Gives the distance from each of `these` to each of `those`, with the axes weighted."""
-        weights = self.weights
-        squares = (these**2 @ weights)[:, None] + those**2 @ weights
-        return np.sqrt(np.maximum(squares - 2 * (these * weights) @ those.T, 0))
 
     def place(self, knob: Knob, value: Value | None) -> list[float]:
         """Gives the coordinates of one value. None stands for a knob that does not apply."""

@@ -1,7 +1,7 @@
 """Looks for the most promising settings, by moves that can follow a ridge.
 
 Where copies x threads must fit the cores and copies x batch the load, twice the copies only pays
-with half the threads and half the batch. So a move takes any number of counts up or down by one
+with half the threads and half the batch. So a move takes up to five counts up or down by one
 factor. Moves are drawn at random, so their number does not grow with the knobs.
 """
 
@@ -18,8 +18,8 @@ ROUNDS = 2
 MOVES = 500  # of several counts, in a round
 KEPT = 3  # points that the next round moves from
 MOVED_TOGETHER = (2, 2, 3, 3, 3, 4, 5)
-POWERS = (-1, -1, -1, 1)
-JITTER = 0.2
+POWERS = (-1, -1, -1, 1)  # of the first count's factor, by which another follows it
+JITTER = 0.2  # of that power, so that values are rounded both ways
 FACTORS = (1.15, 1.4, 1.4, 2, 2, 3, 4)
 CHANGE_COST = 0.05  # the share of its promise that a point loses for each knob that it changes
 

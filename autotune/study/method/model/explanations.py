@@ -12,16 +12,15 @@ from autotune.study.method.model.axes import Array
 CHAINS = 8
 SLOTS = 6
 SWEEPS = 3
-KEPT_SWEEPS = 2
+KEPT_EVERY = 3  # steps, after the first sweep
 EMPTY = 0.1  # the prior chance that a slot holds no bend
 TRIES = 12  # at sizes that are all positive
-DRAWS = 2
 
 
 def explanations(
     bends: Array, chances: Array, scores: Array, rng: np.random.Generator
 ) -> tuple[NDArray[np.int64], Array]:
-    """Gives the columns of `bends` that each explanation holds, and their sizes.
+    """Gives the columns of `bends` that are used, and a column of sizes for each explanation.
 
     The scores must have independent noise of size 1, and a bend's prior size is half-normal.
     """
@@ -39,6 +38,7 @@ def explanations(
             trial[:, slot] = empty
             root = _root_of_covariance(shapes[trial])
             root[:, slot, slot] = 0
+            # What is left of each bend, and of the scores, once the other slots have had theirs.
             shared = root @ overlaps
             precision = norms - np.einsum("csb,csb->cb", shared, shared)
             explained = (root @ matches[trial][:, :, None]).transpose(0, 2, 1) @ shared
@@ -46,10 +46,14 @@ def explanations(
             trial[:, slot] = _drawn(odds, rng)
             drawn, is_sound = _positive_sizes(shapes[trial], matches[trial], trial == empty, rng)
             held[is_sound], sizes[is_sound] = trial[is_sound], drawn[is_sound]
-            overlaps[chains, slot] = shapes[held[:, slot]] @ columns
-            if sweep >= SWEEPS - KEPT_SWEEPS and (slot + 1) % (SLOTS // DRAWS) == 0:
-                kept.append((held % empty, sizes.copy()))  # an empty slot has no size
-    return np.vstack([each for each, _ in kept]), np.vstack([each for _, each in kept])
+            overlaps[:, slot] = shapes[held[:, slot]] @ columns
+            if sweep and (slot + 1) % KEPT_EVERY == 0:
+                table = np.zeros((empty + 1, CHAINS))
+                np.add.at(table, (held, chains[:, None]), sizes)
+                kept.append(table[:empty])
+    every = np.hstack(kept)
+    used = np.flatnonzero(every.any(axis=1))
+    return used, every[used]
 
 
 def _root_of_covariance(shapes: Array) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autotune.study.method.model.axes import Array, Axes
+from autotune.study.method.model.axes import Array, Axes, distances
 from autotune.study.method.model.ties import tied_counts
 from autotune.study.runs.run import Run
 
@@ -17,7 +17,7 @@ CHANCE = 0.05  # the weight of a failure having nothing to do with an edge
 SHARED = 4.0  # how much likelier an edge is for each failure that it explains
 TOO_LITTLE = 0.2  # the prior of failing below an edge, against above one
 REACH = 0.25  # of a neighbourhood
-CAUTION = 2
+CAUTION = 2  # a power, since the model of speed knows no reason to stay away
 
 
 class Hazard:
@@ -51,6 +51,6 @@ class Hazard:
             return np.ones(len(x))
         beyond = self._axes.in_logs(x) @ self._directions - self._last_safe
         over_an_edge = (np.clip(beyond / self._gap, 0, 1) @ self._blame.T).max(axis=1)
-        nearness = np.exp(-((self._axes.distances(x, self._x) / REACH) ** 2))
+        nearness = np.exp(-((distances(x, self._x, self._axes.weights) / REACH) ** 2))
         nearby = nearness[:, self._failed].sum(axis=1) / (nearness.sum(axis=1) + 0.3)
         return np.asarray(((1 - over_an_edge) * (1 - nearby)) ** CAUTION)

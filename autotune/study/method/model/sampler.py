@@ -20,8 +20,11 @@ from autotune.study.runs.run import TRIAL_ROLES, Run, key_of
 from autotune.study.space.space import Space
 
 OPENING = 4  # runs before the model is asked, the baseline included
+RUNS_PER_COUNT = 0.75  # where there are many counts and no guesses
+LONGEST_OPENING = 10
+EXTRA = 1
 NOISE = 0.03
-FAR_NOISE = 0.12
+FAR_NOISE = 0.1
 MOST_EXCESS = 2  # times a limit; further over it counts as no worse
 SPREAD_CANDIDATES = 100
 RANDOM_CANDIDATES = 20
@@ -141,7 +144,7 @@ class Sampler:
                 if knobs is self.space.other_knobs
                 else guesses[0]
             )
-        is_opening = len(runs) < OPENING or all(run.score is None for run in runs)
+        is_opening = self._is_opening(runs)
         count = SPREAD_CANDIDATES if is_opening else RANDOM_CANDIDATES
         candidates = fresh([self._random(rng) for _ in range(count)])
         if not candidates:
@@ -151,6 +154,17 @@ class Sampler:
         if is_opening:
             return self._spread(candidates, [*runs, *pending])
         return self._most_promising(runs, pending, candidates, lambda p: bool(fresh([p])))
+
+    def _is_opening(self, runs: Sequence[Run]) -> bool:
+        """Says whether the runs are still too few, or too much alike, to ask the model."""
+        if len(runs) < OPENING or all(run.score is None for run in runs):
+            return True
+        counts = self._axes.of([run.settings for run in runs])[:, self._axes.counts]
+        if not self.space.guesses:
+            return len(runs) < min(RUNS_PER_COUNT * counts.shape[1], LONGEST_OPENING)
+        # A count that the guesses left alone may be the bottleneck that hid all they did.
+        is_first = len(runs) <= len(self.space.guesses) + EXTRA
+        return is_first and bool((counts == counts[0]).all(axis=0).any())
 
     def _most_promising(
         self,
@@ -175,7 +189,7 @@ class Sampler:
         leaders = [self.space.nearest(measured[index]) for index in order[:LEADERS_EXPLORED]]
         rng = np.random.default_rng(random.Random(f"{self._seed}/{len(runs)}").getrandbits(64))
         climb = Climb(self._ladders, model.relevance, is_fresh, rng)
-        return climb.best(leaders, candidates, lambda x: model.improvement(x) * hazard.safety(x))
+        return climb.best(leaders, candidates, lambda x: model.promise(x) * hazard.safety(x))
 
     def _random(self, rng: random.Random) -> Settings:
         return self.space.normal({name: rng.choice(v) for name, v in self.space.values.items()})

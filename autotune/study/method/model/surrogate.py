@@ -2,8 +2,8 @@
 
 A server's speed is a product of a few bottlenecks, each of which gives diminishing returns. Its
 logarithm is therefore modelled as a sum of a few bends that may only turn down, plus a Gaussian
-process for slopes, choices and whatever the bends miss. The bends let a poor run far from the peak
-say where the peak is. Many sets of bends fit the runs, and their disagreement is their uncertainty.
+process for whatever the bends miss. The bends let a poor run far from the peak say where the peak
+is. Many sets of bends explain the runs, and their disagreement is their uncertainty.
 """
 
 import math
@@ -14,31 +14,20 @@ import numpy as np
 
 from autotune.knobs import Settings
 from autotune.study.method.model.axes import Array, Axes
-from autotune.study.method.model.bends import possible_bends
+from autotune.study.method.model.bends import Bends, possible_bends
 from autotune.study.method.model.explanations import explanations
+from autotune.study.method.model.process import Process
 
 BEST_KNOTS = 3
 FEW_COUNTS = 5  # with more, a first fit finds those that matter
 GUESSED = 10  # how much likelier a count is to matter if the first guesses move it
-FOUND = 6
-# Prior sizes, for scores whose logarithms range over USUAL_RANGE.
-USUAL_RANGE = 2.0
-SLOPE = 0.3
-CHOICE = 0.35
-WIGGLE = 0.025
-JOINT = 0.03
-MOST_RANGE = 3
-LEAST_RANGE = 0.15
-WIGGLE_LENGTH = 0.2  # along one count
-WIGGLE_PLACES = np.linspace(0, 1, 6)
-JOINT_LENGTH = 0.7  # over all knobs together
-POWER = 2
-GREED = 6
-LOCAL = 0.08
-LOCAL_LENGTH = 0.8
-SENS = 0.8
-FLOOR = 0.1
-SHRINK = 1
+FOUND = 6  # the same, if the first fit bends along it
+# Merits are scaled so that their range is 2, unless it lies outside these.
+LEAST_RANGE, MOST_RANGE = 0.15, 3
+# The change of slope at which a count has its full effect, and the effects that are presumed.
+FULL_TURN = 0.8
+LEAST_EFFECT, FIRST_EFFECT = 0.1, 0.3
+GREED = 6  # a study has few trials, so a long shot is worth less than its expected gain
 
 
 class Surrogate:
@@ -54,92 +43,60 @@ class Surrogate:
         """Fits `merits`, the logarithms of scores, each with the standard deviation in `noise`."""
         self._axes, self._x = axes, axes.of(points)
         self._mean = float(np.mean(merits))
-        self._unit = float(np.clip(np.ptp(merits), LEAST_RANGE, MOST_RANGE)) / USUAL_RANGE
+        self._unit = float(np.clip(np.ptp(merits), LEAST_RANGE, MOST_RANGE)) / 2
         self._y = (np.array(merits) - self._mean) / self._unit
         self._noise = np.array(noise) / self._unit
-        self._rng = np.random.default_rng(len(points))
         # For each count, how likely it is to matter, from 0 to 1.
         self.relevance = _shared_out(np.where(axes.guessed[axes.counts], GUESSED, 1.0))
         if len(axes.counts) > FEW_COUNTS:
-            self._fit(with_ties=False)
-            used = np.abs(self._bends.directions[:, axes.counts]).T @ self._sizes
-            self.relevance = _shared_out(self.relevance + FOUND * np.minimum(used, .3).mean(axis=1) / .3)
-        self._fit(with_ties=True)
+            turns = _turns(axes, *self._explained(with_ties=False))
+            found = np.minimum(turns / FIRST_EFFECT, 1).mean(axis=1)
+            self.relevance = _shared_out(self.relevance + FOUND * found)
+        self._bends, self._sizes = self._explained(with_ties=True)
+        # A step in a count that does nothing must not pass for a step into the unknown.
+        turns = _turns(axes, self._bends, self._sizes).mean(axis=1)
+        effect = np.clip(turns / FULL_TURN, LEAST_EFFECT, 1)
+        self._process = Process(axes, self._x, self._noise, self.relevance, effect)
+        self._left_over = self._process.whiten @ (self._y[:, None] - self._bent(self._x))
 
-    def _fit(self, *, with_ties: bool) -> None:
+    def _explained(self, *, with_ties: bool) -> tuple[Bends, Array]:
+        """Gives the bends that explain the runs, and a column of sizes for each explanation."""
         axes, logs = self._axes, self._axes.in_logs(self._x)
-        self._local = np.zeros(len(axes.weights))
-        self._local[axes.counts] = self.relevance * 0.3
-        self._wiggle = self.relevance
-        self._slopes = CHOICE * axes.weights
-        self._slopes[axes.counts] = SLOPE * self.relevance ** (POWER / 2)
-        self._features_seen = self._features(self._x)
-        covariance = self._kernel(self._x, self._x) + np.diag(self._noise**2)
-        self._whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+        effect = FIRST_EFFECT * self.relevance
+        whiten = Process(axes, self._x, self._noise, self.relevance, effect).whiten
         best = logs[np.argsort(-self._y, kind="stable")[:BEST_KNOTS]]
         bends = possible_bends(axes, best, self.relevance, with_ties=with_ties)
-        shapes, scores = self._whiten @ bends.at(logs), self._whiten @ self._y
-        held, sizes = explanations(shapes, bends.chances, scores, self._rng)
-        used, rows = np.unique(held, return_inverse=True)
-        self._bends = bends.only(used)
-        self._sizes = np.zeros((len(used), len(held)))  # a column for each explanation
-        np.add.at(self._sizes, (rows.reshape(held.shape), np.arange(len(held))[:, None]), sizes)
-        left = self._y[:, None] - self._bends.at(logs) @ self._sizes
-        if with_ties:
-            turn = (np.abs(self._bends.directions[:, axes.counts]).T * self._bends.sizes) @ self._sizes
-            self.matter = matter = np.clip(turn.mean(axis=1) / SENS, FLOOR, 1)
-            self._local[axes.counts] = matter
-            self._wiggle = self.relevance * matter ** SHRINK
-            self._features_seen = self._features(self._x)
-            covariance = self._kernel(self._x, self._x) + np.diag(self._noise**2)
-            self._whiten = np.linalg.inv(np.linalg.cholesky(covariance))
-        self._left_over = self._whiten @ left
+        rng = np.random.default_rng(len(logs))
+        used, sizes = explanations(whiten @ bends.at(logs), bends.chances, whiten @ self._y, rng)
+        return bends.only(used), sizes
 
-    def _features(self, x: Array) -> Array:
-        """Gives the parts of the process that add up: the level, the slopes and the wiggles."""
-        gaps = (x[:, self._axes.counts, None] - WIGGLE_PLACES) / WIGGLE_LENGTH
-        wiggles = np.exp(-(gaps**2)) * WIGGLE * self._wiggle[:, None]
-        level = np.full((len(x), 1), 3.0)
-        return np.hstack([level, self._axes.in_logs(x) * self._slopes, wiggles.reshape(len(x), -1)])
+    def _bent(self, x: Array) -> Array:
+        return self._bends.at(self._axes.in_logs(x)) @ self._sizes
 
-    def _kernel(self, these: Array, those: Array) -> Array:
-        return self._features(these) @ self._features(those).T + self._joint(these, those)
-
-    def _joint(self, these: Array, those: Array) -> Array:
-        scaled = math.sqrt(3) * self._axes.distances(these, those) / JOINT_LENGTH
-        a, b = (self._axes.in_logs(x) * self._local / LOCAL_LENGTH for x in (these, those))
-        d = np.sqrt(3 * np.maximum((a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T, 0))
-        return np.asarray(JOINT**2 * (1 + scaled) * np.exp(-scaled) + LOCAL**2 * (1 + d) * np.exp(-d))
-
-    def _fits(self, x: Array) -> tuple[Array, Array, Array]:
-        """Gives each explanation's prediction, and the process's part.
-
-        That is its variance at each point, and how much of its prior the runs explain.
-        """
-        features = self._features(x)
-        reach = (features @ self._features_seen.T + self._joint(x, self._x)) @ self._whiten.T
-        variance = (features**2).sum(axis=1) + JOINT**2 + LOCAL**2 - (reach**2).sum(axis=1)
-        fits = self._bends.at(self._axes.in_logs(x)) @ self._sizes + reach @ self._left_over
-        return fits, np.maximum(variance, 1e-9), reach
+    def _fits(self, x: Array) -> tuple[Array, Array]:
+        """Gives each explanation's prediction, and the variance that the process adds to it."""
+        reach = self._process.reach(x)
+        variance = self._process.prior_variance(x) - (reach**2).sum(axis=1)
+        return self._bent(x) + reach @ self._left_over, np.maximum(variance, 1e-9)
 
     def predict(self, points: Sequence[Settings]) -> tuple[Array, Array]:
         """Gives the expected merit of each point, and its standard deviation."""
-        fits, variance, _ = self._fits(self._axes.of(points))
+        fits, variance = self._fits(self._axes.of(points))
         spread = np.sqrt(fits.var(axis=1) + variance)
         return self._mean + self._unit * fits.mean(axis=1), self._unit * spread
 
-    def improvement(self, x: Array) -> Array:
-        """Gives the merit that each row of coordinates is expected to add to the best run's.
+    def promise(self, x: Array) -> Array:
+        """Gives each row's expected improvement on the best run, marked down for long shots.
 
         Each explanation is asked alone, so that doubt about how bad a point is earns it nothing.
         """
         from scipy.special import ndtr  # slow to load, and most commands fit no model
 
-        fits, variance, _ = self._fits(x)
-        spread = np.sqrt(variance)[:, None]
-        z = np.maximum((fits - self._to_beat) / spread, -20)
+        fits, variance = self._fits(x)
+        leads, spread = fits - self._to_beat, np.sqrt(variance)[:, None]
+        z = np.maximum(leads / spread, -20)
         gains = spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(math.tau))
-        return np.asarray(self._unit * gains.mean(axis=1) * np.exp(GREED * (fits - self._to_beat).mean(axis=1)))
+        return np.asarray(gains.mean(axis=1) * np.exp(GREED * leads.mean(axis=1)))
 
     @cached_property
     def _to_beat(self) -> Array:
@@ -148,11 +105,19 @@ class Surrogate:
     def difference(self, this: Settings, that: Settings) -> tuple[float, float]:
         """Gives the expected lead of `this` over `that`, and its standard deviation."""
         x, contrast = self._axes.of([this, that]), np.array([1.0, -1.0])
-        fits, _, reach = (contrast @ part for part in self._fits(x))
-        variance = fits.var() + max(contrast @ self._kernel(x, x) @ contrast - reach @ reach, 1e-9)
+        fits, reach = contrast @ self._fits(x)[0], contrast @ self._process.reach(x)
+        unexplained = contrast @ self._process.kernel(x, x) @ contrast - reach @ reach
+        variance = fits.var() + max(unexplained, 1e-9)
         return self._unit * float(fits.mean()), self._unit * float(np.sqrt(variance))
+
+
+def _turns(axes: Axes, bends: Bends, sizes: Array) -> Array:
+    """Gives how much the slope along each count changes, with a column for each explanation."""
+    return np.asarray((np.abs(bends.directions[:, axes.counts]).T * bends.sizes) @ sizes)
 
 
 def _shared_out(odds: Array) -> Array:
     """Scales odds to chances, such that only a few counts are expected to matter."""
-    return np.minimum(1, odds * FEW_COUNTS / odds.sum()) if len(odds) > FEW_COUNTS else odds**0
+    if len(odds) <= FEW_COUNTS:
+        return np.ones(len(odds))
+    return np.asarray(np.minimum(1, odds * FEW_COUNTS / odds.sum()))

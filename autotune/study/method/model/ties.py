@@ -14,7 +14,7 @@ FORMS = {
     (1, 1): 0.5,  # copies x threads, against the cores
     (1, -1): 0.08,  # one stage's workers against the next one's
     (1, 1, 1): 0.25,  # processes x sessions x threads
-    (1, 1, -1): 0.04,
+    (1, 1, -1): 0.04,  # copies x threads, against the workers that feed them
     (1, 1, 1, 1): 0.03,
 }
 
@@ -24,6 +24,7 @@ def _ties_among(counts: int) -> tuple[Array, Array]:
     """Lists each tie's powers, and its share of its form's chance."""
     rows, chances = [], []
     for powers, chance in FORMS.items():
+        # A ratio and its inverse are one direction.
         orders = sorted(set(permutations(powers))) if sum(powers) else [powers]
         groups = [(g, o) for g in combinations(range(counts), len(powers)) for o in orders]
         for group, order in groups:
