@@ -27,6 +27,12 @@ class Landscape:
         guesses = guesses_by_name(self.space, cpus, self.rows_at_once)
         return replace(self, space=replace(self.space, guesses=tuple(guesses)))
 
+    def random_points(self, count, rng):
+        values = self.space.values.items()
+        return [
+            self.space.normal({name: rng.choice(v) for name, v in values}) for _ in range(count)
+        ]
+
     def best(self):
         start = self.space.nearest({})
         for each in self.apart:

@@ -15,7 +15,7 @@ from autotune.study.method.phases import tune, verify
 from autotune.study.method.search import search
 from autotune.study.method.verdict import verdict_of
 from autotune.study.plan.budget import Budget
-from autotune.study.runs.run import Check, Moment, Outcome
+from autotune.study.runs.run import Check, Moment, Outcome, Run
 from autotune.study.storage.store import Store
 from tests.landscapes import Landscape
 
@@ -138,6 +138,22 @@ def our_search(landscape, seed, noise, trials):
     lab.run("baseline", "baseline", lab.space.baseline)
     search(lab, sampler)
     return [(run.settings, run.score or 0) for run in finished_trials(lab.runs)]
+
+
+def trials_of(landscape, points):
+    """Finished trials of these settings, without noise."""
+    return [
+        Run(
+            number=number,
+            role="search",
+            step=f"search/{number}",
+            host="simulated",
+            settings=point,
+            state="ok" if landscape.truth(point) else "infeasible",
+            score=landscape.truth(point),
+        )
+        for number, point in enumerate(points)
+    ]
 
 
 def tpe_search(landscape, seed, noise, trials):

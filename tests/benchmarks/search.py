@@ -4,7 +4,9 @@ import argparse
 import math
 import os
 import random
+import resource
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -13,6 +15,8 @@ from statistics import median
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are tiny; use processes instead
 
 from autotune.errors import RunFailed
+from autotune.knobs import IntRange
+from autotune.study.method.model.sampler import Sampler
 from autotune.study.plan.budget import Budget
 from autotune.study.plan.verification import DEFAULT_STARTS
 from tests import landscapes, simulation, slow_starts
@@ -27,6 +31,18 @@ DOING_NOTHING = {
     "2% borrowed from the next block": {"borrowed": 0.02},
     "attached, traffic doubles and halves": {"attached": True, "traffic_swings": True},
 }
+FAMILIES = (
+    landscapes.ridge,
+    landscapes.coarse,
+    landscapes.cluttered,
+    landscapes.nested,
+    landscapes.pipeline,
+    landscapes.thirty,
+    landscapes.thirty_mild,
+    landscapes.sharded,
+    landscapes.queued,
+    landscapes.replayed,
+)
 missed = []
 
 
@@ -162,18 +178,44 @@ def guide(pool):
 
 
 def speed(pool):
-    for family in (landscapes.ridge, landscapes.coarse, landscapes.cluttered, landscapes.replayed):
+    for family in FAMILIES:
         curves = list(zip(*pool.map(partial(race, family), range(100, 140)), strict=True))
         worth = [median(curve[:24][-1] for curve in method) for method in curves]
         trials = [median(simulation.trials_to(0.9, curve) for curve in method) for method in curves]
-        for index, method in enumerate(("ours", "ours, without guesses", "default TPE")):
+        is_quick = trials[0] <= min(trials[2], 100) / 2
+        methods = (
+            ("ours", ">= 95%, half of TPE's", worth[0] >= 0.95 and is_quick),
+            ("ours, without guesses", ">= 90%", worth[1] >= 0.9),
+            ("default TPE", "", True),
+        )
+        for index, (method, target, met) in enumerate(methods):
             needed = (
                 f"{trials[index]:g}" if trials[index] < math.inf else f">{len(curves[index][0])}"
             )
-            met = index > 0 or (worth[0] >= 0.9 and trials[0] <= min(trials[2], 100) / 2)
-            target = "" if index else ">= 90%, half of TPE's"
             label = f"{family.__name__}, {method}: at 24 trials, trials to 90%"
             report(label, f"{worth[index]:.1%}, {needed}", target, met)
+
+
+def proposal_cost(trials):
+    """The seconds of a process's first proposal, and the most megabytes that it has held."""
+    counts = (landscapes.knob(f"count_{n}", IntRange(1, 128, log=True), 1) for n in range(30))
+    landscape = landscapes.Landscape(
+        landscapes.space_of(*counts),
+        lambda s: None if s["count_0"] * s["count_1"] > 2048 else s["count_0"] / s["count_2"],
+    )
+    runs = simulation.trials_of(landscape, landscape.random_points(trials, random.Random(0)))
+    began = time.process_time()
+    Sampler(landscape.space, 1, 0, lambda: runs).propose()
+    return time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def proposals(_pool):
+    for trials in (24, 100, 400):
+        with ProcessPoolExecutor(1) as fresh:  # so that the peak of memory is this proposal's
+            seconds, megabytes = fresh.submit(proposal_cost, trials).result()
+        label = f"A proposal among 30 counts, after {trials} trials"
+        met = seconds < 1 and megabytes < 400
+        report(label, f"{seconds:.2f} s, {megabytes:.0f} MB", "< 1 s, < 400 MB", met)
 
 
 def live_study(host, seed):
@@ -201,7 +243,7 @@ def live(pool):
 
 
 if __name__ == "__main__":
-    every = (false_gains, failing_starts, coverage, guide, speed, live, slow)
+    every = (false_gains, failing_starts, coverage, guide, speed, proposals, live, slow)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
