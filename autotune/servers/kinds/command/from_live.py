@@ -137,7 +137,10 @@ class _Addresses:
         return self._ports.intersection(map(int, found))
 
     def _port(self, text: str) -> str:
-        return "{port}" if int(text) == self._main else "0" if int(text) in self._ports else text
+        """Rewrites a port: the main one as the placeholder, and the server's others as 0."""
+        if int(text) == self._main:
+            return "{port}"
+        return "0" if int(text) in self._ports else text
 
     def _host(self, host: str) -> str:
         self._on_loopback |= self._to_loopback
@@ -168,7 +171,7 @@ class _Addresses:
         elif fixed := sorted(self._ports - self._named):
             draft.note(
                 f"It also listens on {', '.join(map(str, fixed))}, which no flag names.",
-                "Turn that off in server.command, or trials will try to take it.",
+                "Turn that off in server.command, or a study will try to take it.",
             )
         if self._named - {self._main}:
             draft.note("Its other ports are 0 here, and so in exports.")

@@ -43,6 +43,7 @@ from autotune.servers.server import (
     Share,
     find_binary,
     refuse_remote,
+    without_inert,
 )
 from autotune.units import counted, format_size
 
@@ -136,7 +137,7 @@ class LlamaCpp(LanguageServer):
 
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         guesses = llama_guesses(cpus, demand)
-        return [{n: v for n, v in guess.items() if n not in self.inert} for guess in guesses]
+        return [without_inert(self, guess) for guess in guesses]
 
     def flag_words(self, name: str, value: Value) -> list[str]:
         if name == FLASH_ATTN and isinstance(value, bool):
@@ -222,7 +223,7 @@ class LlamaCpp(LanguageServer):
             problems.append(Problem(cause, remedy))
         inherited = {name for name in os.environ if name.startswith("LLAMA_ARG_")}
         if not self.spec.image and (names := sorted(inherited - self.spec.env.keys())):
-            cause = f"Trials inherit {', '.join(names)}, which exports do not."
+            cause = f"Runs inherit {', '.join(names)}, which exports do not."
             problems.append(Problem(cause, "Unset that, and put it in server.env."))
         return problems
 

@@ -36,7 +36,7 @@ from autotune.servers.kinds.vllm.memory import why_too_large
 from autotune.servers.kinds.vllm.model import Model, read_model
 from autotune.servers.language.server import LanguageServer, is_private
 from autotune.servers.model_files import files_in, named_from
-from autotune.servers.server import Demand, Room, Share, find_binary, refuse_remote
+from autotune.servers.server import Demand, Room, Share, find_binary, refuse_remote, without_inert
 from autotune.units import parse_number
 
 GET_THE_SERVER = (
@@ -122,7 +122,7 @@ class Vllm(LanguageServer):
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         first: Settings = {EAGER: False} if self.today[EAGER] else {}
         guesses = (first | guess for guess in vllm_guesses(demand))
-        return [{n: v for n, v in guess.items() if n not in self.inert} for guess in guesses]
+        return [without_inert(self, guess) for guess in guesses]
 
     def flag_words(self, name: str, value: Value) -> list[str]:
         if name in ZERO_IS_AUTOMATIC and not value:
@@ -165,7 +165,7 @@ class Vllm(LanguageServer):
         spec, caveats = self.spec, super().caveats(settings)
         if not spec.env.keys() & {"VLLM_NO_USAGE_STATS", "VLLM_DO_NOT_TRACK", "DO_NOT_TRACK"}:
             caveats.append(
-                "vLLM reports usage statistics to its makers, which trials turned off. "
+                "vLLM reports usage statistics to its makers, which the study turned off. "
                 "To do so here, add VLLM_NO_USAGE_STATS=1 to server.env."
             )
         if spec.image and CACHE_ROOT not in spec.env:
@@ -180,7 +180,7 @@ class Vllm(LanguageServer):
         spec = self.spec
         if spec.image and spec.container.user and CACHE_ROOT not in spec.env:
             remedy = f"Mount a folder that its user can write, and name it as {CACHE_ROOT}."
-            problems.append(Problem("Each trial's container compiles the model again.", remedy))
+            problems.append(Problem("Each run's container compiles the model again.", remedy))
         return problems
 
     def _shared_memory(self, settings: Mapping[str, Value]) -> list[Problem]:
