@@ -27,6 +27,12 @@ class Landscape:
         guesses = guesses_by_name(self.space, cpus, self.rows_at_once)
         return replace(self, space=replace(self.space, guesses=tuple(guesses)))
 
+    def random_points(self, count, rng):
+        values = self.space.values.items()
+        return [
+            self.space.normal({name: rng.choice(v) for name, v in values}) for _ in range(count)
+        ]
+
     def best(self):
         start = self.space.nearest({})
         for each in self.apart:
@@ -224,7 +230,12 @@ def pipeline(seed):
 
 
 def thirty(seed):
-    """The ridge among 26 other knobs, in any order. Three of those are worth 3 to 8% each."""
+    """The ridge among 26 dead knobs, in any order. Eight of those look like counts."""
+    return replace(thirty_mild(seed), truth=ridge(f"{seed}/inner").truth)
+
+
+def thirty_mild(seed):
+    """The same thirty knobs, where three of the 26 are worth 3 to 8% each."""
     rng = random.Random(f"{seed}/thirty")
     inner = ridge(f"{seed}/inner")
     sizes = [knob(f"size_{n}", [2**e for e in range(n, n + 6)], 2 ** (n + 2)) for n in range(8)]
