@@ -99,7 +99,8 @@ def _looser(check: Check) -> Flag | None:
         return ("--max-error-rate", f"{200 * check.value:.2g}%") if check.value < 0.25 else None
     if flag := _MEMORY_FLAGS.get(check.name):
         return flag, f"{math.ceil(value / 2**20)}MiB"
-    if METRICS[check.name].unit is MILLISECONDS and not check.part:  # no flag sets a part's
+    is_time = check.name in METRICS and METRICS[check.name].unit is MILLISECONDS
+    if is_time and not check.part:  # no flag sets a part's
         return "--slo", f"{check.name}={float(f'{value:.2g}'):g}ms"
     return None
 

@@ -20,6 +20,7 @@ ERRORS = "errors"
 MEMORY = "memory"
 GPU_MEMORY = "GPU memory"
 LARGEST_BATCH = "largest batch"  # the memory that it is estimated to need
+KEPT_UP = "keeping up"  # with the lowest rate that was tried
 _SIZES = {
     MEMORY: "it used {}",
     GPU_MEMORY: "it used {} of GPU memory",
@@ -129,6 +130,8 @@ def unproven(runs: Sequence[Run]) -> str | None:
 
 def describe(check: Check) -> str:
     """Words how a limit was broken."""
+    if check.name == KEPT_UP:
+        return f"it did not keep up with {format_number(check.value)} requests/s"
     if check.too_close:
         return f"{check.bad:,} of {check.total:,} requests is too close to the {check.title} limit"
     if check.too_many:

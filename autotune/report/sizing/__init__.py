@@ -1,0 +1,1 @@
+"""How many hosts a target rate takes: the figures, what they assume, and how to measure them."""
