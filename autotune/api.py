@@ -14,8 +14,10 @@ from autotune.files import profile as profile_file
 from autotune.host.root import Host, open_host
 from autotune.knobs import Settings
 from autotune.report.selection import Query, select
+from autotune.report.sizing.result import sizing_json, sizing_of
 from autotune.report.trials import trials_json
 from autotune.report.verdict import verdict_json
+from autotune.study.results.capacity import read_target
 from autotune.study.results.lookup import open_study
 from autotune.study.results.stored_study import StoredStudy
 
@@ -81,6 +83,17 @@ class Study:
         """The list of `autotune trials --json`. With `all`, the later phases' runs too."""
         runs = select(self._stored, Query(every_role=all))
         return list(_as_json(trials_json(self._stored, runs))["trials"])
+
+    def capacity(
+        self,
+        target_rate: float,
+        *,
+        headroom: float | str | None = None,
+        host_cost: float | None = None,
+    ) -> dict[str, Any]:
+        """The `capacity` of `autotune report --target-rate --json`. `headroom` is 0.3 or "30%"."""
+        target = read_target(target_rate, headroom, host_cost)
+        return _as_json(sizing_json(sizing_of(self._stored, target)))
 
     def profile(self, trial: int | None = None) -> Profile:
         """Of the best settings, or of that trial's, as `autotune export` would choose them."""

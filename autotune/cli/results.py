@@ -17,6 +17,7 @@ from autotune.metrics import Place, metrics_in
 
 if TYPE_CHECKING:
     from autotune.report.compare import Side
+    from autotune.study.results.capacity import Target
     from autotune.study.results.stored_study import StoredStudy
 
 _FIGURES = ", ".join(metric.name for metric in metrics_in(Place.TRIALS))
@@ -162,25 +163,38 @@ def report(
         Path | None, Option(metavar="FILE", help="Write it as one page, which needs no network.")
     ] = None,
     force: o.Force = False,
+    target_rate: Annotated[
+        str | None, o.text_flag("R", "Count the hosts for this many requests a second.")
+    ] = None,
+    headroom: Annotated[
+        str | None, o.text_flag("SHARE", "How far that rate must be able to grow. Default: 30%.")
+    ] = None,
+    host_cost: Annotated[
+        str | None, o.text_flag("PER_HOUR", "The price of a host, to give the cost of inferences.")
+    ] = None,
     storage: o.Storage = None,
 ) -> None:
     """Show a study's verdict, and the effect of each knob."""
     from autotune.cli.output import open_console, print_json
     from autotune.report.effects import effects_json, show_effects
     from autotune.report.frontier import frontier, show_frontier
+    from autotune.report.sizing.result import sizing_json, sizing_of
+    from autotune.report.sizing.show import show_sizing
     from autotune.report.terminal import say
     from autotune.report.verdict import headline, show_verdict, sweep_json, verdict_json
     from autotune.study.results.effects import knob_effects
     from autotune.study.results.lookup import open_study
 
+    target = _target(target_rate, headroom, host_cost)
     stored, console = open_study(results_dir, study, storage), open_console(stderr=json)
+    sizing = sizing_of(stored, target) if target else None
     sign = stored.plan.objective.sign
     effects, edge = knob_effects(stored.store, stored.plan.space, sign), frontier(stored.runs, sign)
     if html:
         from autotune.deploy.writing import write_all
         from autotune.report.page.render import page_of
 
-        write_all(html.parent, {html.name: page_of(stored, effects)}, {}, force)
+        write_all(html.parent, {html.name: page_of(stored, effects, sizing)}, {}, force)
         say(console, *headline(stored))
         say(console, f"Wrote {html}")
     if json:
@@ -188,6 +202,7 @@ def report(
             "knobs": effects_json(stored, effects),
             "frontier": [run.number for run in edge],
             "sweep": sweep_json(stored),
+            "capacity": sizing and sizing_json(sizing),
             "html": html and str(html),
         }
         print_json(verdict_json(stored) | more)
@@ -199,3 +214,18 @@ def report(
         if len(edge) > 1:
             console.print()
             show_frontier(console, stored, edge)
+    if sizing and not json:
+        console.print()
+        show_sizing(console, sizing)
+
+
+def _target(rate: str | None, headroom: str | None, host_cost: str | None) -> "Target | None":
+    from autotune.study.results.capacity import read_target
+
+    if rate is not None:
+        return read_target(rate, headroom, host_cost)
+    for flag, value in (("--headroom", headroom), ("--host-cost", host_cost)):
+        if value is not None:
+            remedy = "Add the requests a second to size for, like --target-rate 2000."
+            raise BadInput(f"{flag} does nothing without --target-rate.", remedy)
+    return None

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from autotune.choices import OBJECTIVES
 from autotune.cli.header_flags import override_headers, replace_secrets
 from autotune.cli.load_flags import drop_other_prompts, override_limits, override_load
 from autotune.cli.output import open_console
@@ -10,6 +11,7 @@ from autotune.errors import BadInput
 from autotune.files.document import Document
 from autotune.files.study_file import FILL_IN
 from autotune.report.terminal import say
+from autotune.study.objective import objective_named
 
 # A flag also beats the keys of its own section that would contradict it.
 _DISPLACES = {
@@ -69,6 +71,13 @@ def _drop_displaced(document: Document, given: dict[str, Any]) -> None:
         if isinstance(section, dict):
             for key in _DISPLACES[name]:
                 section.pop(key, None)
+    load, objective = document.data.get("load"), given.get("objective")
+    if (
+        isinstance(load, dict)
+        and objective in OBJECTIVES
+        and objective_named(objective).chooses_rate
+    ):
+        load.pop("request_rate", None)
 
 
 def _spell_out_tls(document: Document, given: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.files.study_file import GROUPS
@@ -110,11 +111,19 @@ def _repeat(study: StoredStudy, remedy: str, *changes: Flag) -> Settlement:
     if not study.plan.command:
         flags = shlex.join(word for change in changes for word in change)
         return Settlement(f"{remedy} Repeat its command with {flags} and a new --name.", None)
-    changes = (*changes, ("--name", f"{study.name}-again"))
-    replaced = set(map(_subject, changes))
+    return Settlement(
+        remedy, repeated_command(study, [*changes, ("--name", f"{study.name}-again")])
+    )
+
+
+def repeated_command(
+    study: StoredStudy, changes: Sequence[Flag], without: Sequence[str] = ()
+) -> str:
+    """Spells the study's own command with some flags changed, and others left out."""
+    replaced = {*map(_subject, changes), *without}
     kept = [group for group in study.plan.command if _subject(group) not in replaced]
     words = [word for group in (*kept, *changes) for word in group]
-    return Settlement(remedy, shlex.join(["autotune", *words]))
+    return shlex.join(["autotune", *words])
 
 
 def _subject(group: tuple[str, ...]) -> str:

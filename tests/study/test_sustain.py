@@ -246,4 +246,4 @@ def test_the_highest_rate_is_held_and_a_queue_that_builds_slowly_is_reported():
 
     check = objective_for(limits).check_over_time
     assert check(server(0), limits, 30) is None
-    assert check(server(5), limits, 30).endswith("for 30s, p99 was 160 ms, over the limit of 50 ms")
+    assert check(server(3), limits, 50).endswith("for 50s, p99 was 160 ms, over the limit of 50 ms")

@@ -11,8 +11,10 @@ from markupsafe import Markup
 from autotune.errors import Problem
 from autotune.report.mixes import mixes_table
 from autotune.report.page import decision, evidence, words
+from autotune.report.page.sizing import sizing_section
 from autotune.report.page.sustained import sustained_section
 from autotune.report.plan import budget_text
+from autotune.report.sizing.result import Sizing
 from autotune.report.terminal import printable
 from autotune.report.wording import pages_text
 from autotune.secrets import masked
@@ -21,7 +23,9 @@ from autotune.study.results.stored_study import Ending, StoredStudy
 from autotune.units import counted, format_duration
 
 
-def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
+def page_of(
+    study: StoredStudy, effects: Sequence[KnobEffects], sizing: Sizing | None = None
+) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -38,6 +42,7 @@ def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
         version=version("autotune"),
         counted=counted,
         verdict=decision.verdict_section(study),
+        sizing=sizing and sizing_section(sizing),
         changes=decision.changes_section(study),
         sustained=sustained_section(study),
         effects=decision.effects_section(study, effects),

@@ -3,7 +3,6 @@
 import math
 import shlex
 
-from autotune.deploy.trust import needs_trust
 from autotune.host.permissions.private import open_to_others
 from autotune.metrics import P99, TPOT_P99, TTFT_P99
 from autotune.report.commands import command_on
@@ -43,12 +42,11 @@ def how_to_measure(study: StoredStudy) -> Settlement:
         remedy += " Its --slo is only an example, so put in your service's own limit."
     if not plan.verifies and (profile := study.profile_path) and profile.is_file():
         words = ["verify", str(profile), *(word for flag in flags for word in flag)]
-        if needs_trust(study.profile(), sends_load=True):
-            # As for a resume, a stored command is trusted if nobody else could have written it.
-            if study.storage or open_to_others(profile):
-                remedy += f" {TRUST_NOTE}"
-            else:
-                words.append("--trust")
+        # As for a resume, the study's own command is trusted if nobody else could have written it.
+        if study.storage or open_to_others(profile):
+            remedy += f" {TRUST_NOTE}"
+        else:
+            words.append("--trust")
         where = [] if str(results) == "results" else ["--results-dir", str(results)]
         return Settlement(remedy, shlex.join(["autotune", *words, *where, "--name", name]))
     if not (plan.verifies or study.profile_path):  # only the baseline is left to measure

@@ -12,6 +12,7 @@ from autotune.host.permissions.drafts import replace_file
 from autotune.host.permissions.sudo import make_folder
 from autotune.servers.catalog import kind_of
 from autotune.study.execution.watcher import Watcher
+from autotune.study.method.baseline_runs import RUNS_FOR_SIZING
 from autotune.study.method.block_timing import block_rules_of
 from autotune.study.method.lab import Lab
 from autotune.study.method.phases import tune, verify
@@ -101,6 +102,7 @@ def lab_for(store: Store, plan: Plan, runner: Runner, watcher: Watcher, started_
         sustains=not plan.why_not_sustained,
         rehearsal_starts=runner.rehearsal_starts,
         block_rules=block_rules_of(plan),
+        least_baseline_runs=RUNS_FOR_SIZING if plan.objective.chooses_rate else 1,
     )
 
 

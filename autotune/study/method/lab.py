@@ -80,6 +80,7 @@ class Lab:
     rehearsal_starts: float = 0  # what a rehearsal costs, in ordinary starts; 0 if there is none
     block_rules: BlockRules = BlockRules()
     may_share_starts: bool = False  # among several phases, where they are slow
+    least_baseline_runs: int = 1  # where there are no pairs
     _spent_before: float = field(init=False)
     _kept_s: float = field(init=False, default=0.0)  # for a later phase
     _voided: int = field(init=False, default=0)  # in a row

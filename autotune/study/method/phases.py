@@ -10,6 +10,7 @@ from statistics import fmean
 from autotune.errors import CannotTell, OutOfTime
 from autotune.knobs import Settings
 from autotune.study.method import live
+from autotune.study.method.baseline_runs import repeat_baseline
 from autotune.study.method.block_timing import Timing
 from autotune.study.method.choice import Selection, choose, choose_by_screen, kept_for_screen
 from autotune.study.method.confirm import (
@@ -107,6 +108,8 @@ def _put_to_the_test(
         confirm(lab, plan)
         if after_confirming:
             after_confirming()
+    else:
+        repeat_baseline(lab)
 
 
 def _timing(lab: Lab) -> Timing | None:

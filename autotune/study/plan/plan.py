@@ -48,6 +48,7 @@ class Plan:
     attachment: Attachment | None = None  # if the server was already running
     host_is_plain_files: bool = False  # its --host-root has no kernel behind it
     streamed: bool = False  # its replies are a language model's tokens
+    holds_rates: bool = False  # the first release did not, and so could overstate a highest rate
 
     @property
     def objective(self) -> Objective:

@@ -133,6 +133,7 @@ class Setup:
             command=self.command,
             may_refuse=self.demand.may_refuse,
             streamed=server.target.protocol in LLM_PROTOCOLS,
+            holds_rates=self.earlier.holds_rates if self.earlier else True,
             host_is_plain_files=self.host.is_plain_files,
             problems=(
                 *problems,

@@ -43,17 +43,14 @@ class RateSearch:
     server: LoadTarget
     conditions: Conditions
     closed_loop: Measurement
-    _failed: list[Reading] = field(default_factory=list, init=False)  # the holds, in order
+    _failed: list[Reading] = field(default_factory=list, init=False)  # in order
 
     def highest(self, hopeless: Hopeless) -> Reading:
         """Gives the reading of the highest rate that held, or else one with a broken limit."""
         step, failed_at = self._step_towards_it(hopeless)
         if step and hopeless(failed_at):
             return replace(step, gave_up=True)
-        if step:
-            held = self._hold(_rate_of(step), self._ceiling_near(step.metrics))
-        else:
-            held = self._hold(2 * self._lowest, ceiling=self.closed_loop.requests_per_s)
+        held = step and self._hold(_rate_of(step), self._ceiling_near(step.metrics))
         return self._with_clients_warnings(held) if held else _as_broken(self._failed[-1])
 
     @property
@@ -71,6 +68,7 @@ class RateSearch:
                 passed = reading
             else:
                 failed_at = rate
+                self._failed.append(reading)
             if not passed:
                 rate /= 2
                 if rate < self._lowest:
