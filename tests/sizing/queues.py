@@ -5,15 +5,20 @@ import random
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
 from autotune.files.study_file import Conditions
+from autotune.load.client import sender, streaming
+from autotune.load.drive import recorder, stages
+from autotune.load.drive.run import run_load
 from autotune.study.objective import Reading, objective_named
 from autotune.study.results.capacity import REQUESTS, SEARCH_ERROR, Target, capacity_of
 from autotune.study.runs.limits import checks_of, requests_needed
 from autotune.study.runs.run import Run
 from tests.load.simulation import Simulation
+from tests.load.support import plain_traffic
 
 
 @dataclass(frozen=True)
@@ -59,23 +64,36 @@ class Queue:
 
     def run(self, seed):
         """Makes one run of `max-rate`, through the real senders and recorder."""
-        conditions = self.conditions
-
-        def drive(load, give_up, *, prove_limits):
-            least = requests_needed(conditions) if prove_limits else 0
-            options = {"seed": seed, "give_up": give_up, "min_requests": least}
-            spec = load.plain() | {"warmup": load.warmup, "duration": load.duration}
-            spec["request_distribution"] = "poisson"
-            result = Simulation(self.server(f"{seed}/{load.request_rate}")).load(options, **spec)
-            checks = checks_of(conditions, result.measurement, result.slower_than)
-            return Reading(result.measurement, checks, result.gave_up, result.overloaded)
-
-        found = objective_named("max-rate").read(
-            SimpleNamespace(drive=drive), conditions, lambda score: False, final=True
+        found = highest_rate(
+            self.conditions,
+            lambda load: Simulation(self.server(f"{seed}/{load.request_rate}")),
+            seed,
         )
         state = "infeasible" if any(check.broken for check in found.checks) else "ok"
         place = {"number": seed, "role": "confirm", "step": "", "host": "", "settings": {}}
         return Run(state=state, metrics=found.metrics, **place)
+
+
+def highest_rate(conditions, simulation_for, seed=0, traffic=None):
+    """Gives the reading of `max-rate`. `simulation_for(load)` makes an idle server for a load."""
+    traffic = traffic or plain_traffic()
+
+    def drive(load, give_up, *, prove_limits):
+        clock = simulation_for(load)
+        with (
+            patch.object(stages, "time", clock),
+            patch.object(recorder, "time", clock),
+            patch.object(sender, "monotonic", clock.monotonic),
+            patch.object(streaming, "monotonic", clock.monotonic),
+        ):
+            least = requests_needed(conditions) if prove_limits else 0
+            options = {"min_requests": least, "give_up": give_up, "slo": conditions.slo}
+            result = run_load(traffic, clock, load, seed=seed, **options)
+        checks = checks_of(conditions, result.measurement, result.slower_than)
+        return Reading(result.measurement, checks, result.gave_up, result.overloaded)
+
+    server = SimpleNamespace(drive=drive)
+    return objective_named("max-rate").read(server, conditions, lambda score: False, final=True)
 
 
 def sized(runs):
