@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 OFF_ITS_CPUS = "The server left its CPUs"  # how that warning starts, by which a report finds it
 UNEVEN_WORKERS = "The load reached the server unevenly"  # likewise
-CLIENT_FULL = "The client is the limit"  # likewise
+CLIENT_IS_FULL = "The client is the limit"  # likewise
 CLIENT_HELD_BACK = "Requests waited in the client"  # likewise
 
 

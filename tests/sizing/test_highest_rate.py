@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from autotune.files.study_file import Conditions
-from autotune.measurement import CLIENT_FULL, Latency, Measurement
+from autotune.measurement import CLIENT_IS_FULL, Latency, Measurement
 from autotune.study.objective import Reading, objective_for
 from autotune.study.objectives.max_rate.ceiling import capacity_in, ceiling_for
 from autotune.study.runs.limits import checks_of, describe
@@ -58,7 +58,7 @@ def test_a_server_that_keeps_up_with_no_rate_has_a_broken_limit():
 
 
 def test_a_client_that_failed_the_next_rate_up_is_named():
-    warning = f"{CLIENT_FULL}: its process used a whole core."
+    warning = f"{CLIENT_IS_FULL}: its process used a whole core."
     found = found_on(
         lambda rate, seconds: (500, False, (warning,)) if rate > 90 else (10, False, ())
     )

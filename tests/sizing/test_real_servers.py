@@ -42,7 +42,11 @@ def test_the_command_for_a_gain_in_throughput_sizes_both_sides_to_within_a_tenth
     keys = {"trials": 2, "objective": "throughput", "slo": {"p50": "300ms"}, **ONE_OR_FOUR}
     with with_known_scores():
         autotune(
-            "study", "--config", toy_study(tmp_path, *flags, duration="600ms", **keys), "--name", "a"
+            "study",
+            "--config",
+            toy_study(tmp_path, *flags, duration="600ms", **keys),
+            "--name",
+            "a",
         )
     capacity = follow_the_advice("a")
     for side, service_s in (("baseline", 0.06), ("best", 0.02)):

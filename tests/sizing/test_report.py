@@ -9,7 +9,7 @@ import optuna
 import pytest
 
 from autotune import BadInput, load_study
-from autotune.measurement import CLIENT_FULL, Latency, LlmFigures, Measurement
+from autotune.measurement import CLIENT_IS_FULL, Latency, LlmFigures, Measurement
 from autotune.report.sizing.result import sizing_of
 from autotune.report.sizing.show import headline, rows_of
 from autotune.study.method.confirm import Confirmation, looks_for
@@ -137,7 +137,7 @@ def test_the_runs_of_two_hosts_are_not_mixed():
 
 
 def test_a_client_that_was_the_limit_is_named():
-    result = sizing(reading(100), reading(400, warnings=(f"{CLIENT_FULL}: its process",)))
+    result = sizing(reading(100), reading(400, warnings=(f"{CLIENT_IS_FULL}: its process",)))
     (warning,) = result.warnings
     assert warning.startswith("With the best settings, the client was the limit")
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from autotune.knobs import Settings
-from autotune.measurement import CLIENT_FULL, CLIENT_HELD_BACK
+from autotune.measurement import CLIENT_HELD_BACK, CLIENT_IS_FULL
 from autotune.metrics import THROUGHPUT, Metric
 from autotune.report.wording import limits_text, load_text
 from autotune.servers.assemble import replicas_in
@@ -82,7 +82,7 @@ def warnings_of_side(
     if capacity.runs == 1:
         warnings.append(f"With the {name} there was only one run, so there is no interval.")
     said = [words for run in runs if run.metrics for words in run.metrics.warnings]
-    if any(words.startswith((CLIENT_FULL, CLIENT_HELD_BACK)) for words in said):
+    if any(words.startswith((CLIENT_IS_FULL, CLIENT_HELD_BACK)) for words in said):
         warnings.append(
             f"With the {name}, the client was the limit and not the server, so fewer hosts may do."
         )

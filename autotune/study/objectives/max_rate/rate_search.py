@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from autotune.files.load_section import MOST_RATE, LoadSpec
 from autotune.files.study_file import Conditions
-from autotune.measurement import CLIENT_FULL, CLIENT_HELD_BACK, Measurement
+from autotune.measurement import CLIENT_HELD_BACK, CLIENT_IS_FULL, Measurement
 from autotune.study.objective import LEAST_TO_JUDGE, Hopeless, LoadTarget, Reading
 from autotune.study.objectives.max_rate.ceiling import capacity_in, ceiling_for
 from autotune.study.runs.limits import KEPT_UP, requests_needed, safely_within
@@ -146,7 +146,7 @@ class RateSearch:
     def _with_clients_warnings(self, held: Reading) -> Reading:
         """Passes it on if the client, and not the server, is why the next rate up failed."""
         above = self._failed[-1].metrics.warnings if self._failed else ()
-        own = [words for words in above if words.startswith((CLIENT_FULL, CLIENT_HELD_BACK))]
+        own = [words for words in above if words.startswith((CLIENT_IS_FULL, CLIENT_HELD_BACK))]
         warnings = tuple(dict.fromkeys([*held.metrics.warnings, *own]))
         return replace(held, metrics=replace(held.metrics, warnings=warnings))
 
