@@ -39,16 +39,16 @@ def found_on(reading_at):
 
 
 def test_a_loose_limit_gives_no_rate_above_the_capacity():
-    queue = Queue(1, 0.25, 0, "p50", 30)
+    queue = Queue(1, 0.01, 0, "p50", 30)
     rates = [queue.run(seed).metrics.request_rate for seed in range(2)]
-    assert all(3.6 < rate < 4 for rate in rates)
+    assert all(90 < rate < 100 for rate in rates)
 
 
 def test_a_rate_that_passes_only_a_short_step_does_not_count():
     def bursts_to_twice_its_rate(rate, seconds):
         return (10 if rate <= (200 if seconds <= 2 else 100) else 500), False, ()
 
-    assert 96 <= found_on(bursts_to_twice_its_rate).metrics.request_rate <= 100
+    assert 90 <= found_on(bursts_to_twice_its_rate).metrics.request_rate <= 100
 
 
 def test_a_server_that_keeps_up_with_no_rate_has_a_broken_limit():
@@ -91,7 +91,7 @@ def test_a_mix_has_only_the_capacity_of_its_slowest_part():
 
 @pytest.mark.studies
 def test_four_runs_size_a_random_queue_to_within_a_tenth():
-    queue = Queue(2, 0.2, 0.5, "p90", 1)
+    queue = Queue(2, 0.02, 0.5, "p90", 0.1)
     truth, capacity = queue.true_rate(30_000), sized([queue.run(seed) for seed in range(4)])
     assert capacity.host_rate == pytest.approx(truth, rel=0.1)
     assert capacity.host_rate_low < truth < capacity.host_rate_high

@@ -15,21 +15,33 @@ def capacity_of(name):
     return autotune_json("report", name, "--target-rate", 1000)["capacity"]
 
 
-def follow_the_advice(name):
-    """Runs the command that `report` prints for a study that it cannot size."""
+def advised_words(name):
+    """Reads the command that `report` prints for a study that it cannot size."""
     shown = autotune("report", name, "--target-rate", 1000).stdout
     assert "It did not measure the highest rate" in shown
     program, *words = shlex.split(shown.rpartition("Next: ")[2])
     assert program == "autotune"
-    autotune(*words)
+    return words
+
+
+def follow_the_advice(name):
+    autotune(*advised_words(name))
     return capacity_of(f"{name}-rate")
 
 
 @pytest.mark.studies
-def test_the_command_for_a_study_at_a_set_rate_measures_its_baseline(tmp_path):
-    load = {"request_rate": 20, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "200ms"}
-    keys = {"baseline": {"workers": 4}, "load": load, "trials": 1, "slo": {"mean": "5s"}}
-    autotune("study", "--config", toy_study(tmp_path, "--slots", 1, **keys), "--name", "a")
+def test_the_command_for_a_study_at_a_set_rate_drops_that_rate_and_adds_a_limit(tmp_path):
+    load = {"request_rate": 50, "input_data": "bodies.jsonl", "warmup": "0s", "duration": "200ms"}
+    autotune("study", "--config", toy_study(tmp_path, load=load, trials=1), "--name", "a")
+    plan = autotune_json(*advised_words("a"), "--dry-run")
+    assert plan["objective"]["name"] == "max-rate" and "request_rate" not in plan["load"]
+
+
+@pytest.mark.studies
+def test_the_command_for_a_study_without_a_gain_measures_its_baseline(tmp_path):
+    keys = {"baseline": {"workers": 4}, "objective": "throughput", "slo": {"mean": "5s"}}
+    study = toy_study(tmp_path, "--slots", 1, trials=1, **keys)
+    autotune("study", "--config", study, "--name", "a")
     capacity = follow_the_advice("a")
     assert capacity["best"] == capacity["baseline"] and capacity["best"]["runs"] == 4
     assert capacity["best"]["host_rate"] < 100  # one request at a time, of 10 ms each

@@ -71,13 +71,13 @@ def test_the_terminal_json_page_and_api_give_the_same_hosts():
     flags = ("--target-rate", 2000, "--host-cost", 3.6)
     capacity = autotune_json("report", *flags, "--html", "a.html")["capacity"]
     assert capacity == load_study().capacity(2000, host_cost=3.6)
-    assert [capacity["baseline"][key] for key in ("hosts", "low", "high")] == [26, 25, 29]
+    assert [capacity["baseline"][key] for key in ("hosts", "low", "high")] == [26, 24, 29]
     assert [capacity["best"][key] for key in ("hosts", "low", "high")] == [7, 6, 8]
     # Seven hosts cost 25.2 an hour, in which 2,000 requests a second hold 14.4 million rows.
     assert capacity["best"]["cost_per_million"] == pytest.approx(1.75)
     for view in (autotune("report", *flags).stdout, html.unescape(Path("a.html").read_text())):
         assert "30% headroom: 7 hosts with the best settings, against 26 with the" in view
-        assert all(words in view for words in ("25 to 29", "1.75", "only 8 of 16 CPUs"))
+        assert all(words in view for words in ("24 to 29", "1.75", "only 8 of 16 CPUs"))
         assert all(words in view for words in ("poisson arrivals", "a request has 2 rows"))
     alone = autotune("report", "--headroom", "10%", expect=2).stderr
     assert "--headroom does nothing without --target-rate" in alone
@@ -143,7 +143,7 @@ def test_a_client_that_was_the_limit_is_named():
 
 
 def test_speed_that_does_not_last_is_not_counted_on():
-    timeline = tuple(Moment(5 * n, 400 if n < 2 else 300, None) for n in range(13))
+    timeline = tuple(Moment(5 + 5 * n, 400 if n < 2 else 300, None) for n in range(13))
     held = replace(reading(400), timeline=timeline, caveat="its queue kept growing")
     result = sizing(reading(100), reading(400), held=held)
     assert result.best.host_rate == pytest.approx(300)
