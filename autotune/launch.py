@@ -66,6 +66,7 @@ class Process:
     kill_at_once: bool = False  # a trial ends it with SIGKILL, since it is slow to obey SIGTERM
     # It opens a port on every interface, so a study starts it only in a loopback-only network.
     listens_everywhere: bool = False
+    open_at: str | None = None  # the address at which a client host reaches it; else loopback
     traits: Traits = Traits()
     tunables: tuple[str, ...] = ()  # added to GLIBC_TUNABLES
     # Each variable that takes its value from one of the starter's, so that no file holds it.

@@ -20,6 +20,7 @@ NATURAL_TOKENS = 5  # of a reply whose length is not forced
 
 def parse_flags():
     parser = argparse.ArgumentParser()
+    parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--slots", type=int, default=10_000)
     parser.add_argument("--ttft", type=float, default=0.02)

@@ -33,6 +33,7 @@ _IDLE = {
     "memory_limit": "--attach never ends a server, and switches nothing that sets its memory",
     "gpu_memory_limit": "--attach never ends a server, and switches nothing that sets its memory",
     "server_cpus": "--attach leaves the server on the CPUs that it has",
+    "client_host": "--attach sends its load from this host; for another's, use --metrics",
     "start_timeout": _STARTS_NOTHING,
 }
 _OF_A_FILE = "Leave it out. --attach needs no study file, and none of what `init` writes in one."

@@ -10,6 +10,7 @@ import typer
 from autotune.cli.apply import apply, revert, status
 from autotune.cli.bench import bench
 from autotune.cli.bench_perf_analyzer import TakesPerfAnalyzerFlags
+from autotune.cli.client import client
 from autotune.cli.doctor import doctor
 from autotune.cli.encoding import escape_what_cannot_be_printed, use_utf8_in_ascii_locale
 from autotune.cli.export import export
@@ -55,6 +56,7 @@ for command, example in COMMANDS:
     parser = TakesPerfAnalyzerFlags if command is bench else WarnsOfRepeats
     # Given outright, the summary is wrapped in the list of commands, and not cut short.
     app.command(cls=parser, short_help=command.__doc__, epilog=epilog)(command)
+app.command(hidden=True)(client)
 
 
 def _print_version(wanted: bool) -> None:

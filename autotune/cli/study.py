@@ -67,6 +67,7 @@ def verify(profile: o.ProfileName, trust: o.Trust = False, *, flags: StudyFlags)
     from autotune.cli.output import open_console
     from autotune.cli.study_document import override
     from autotune.cli.study_run import run_study
+    from autotune.deploy.client_cpus import with_client_at
     from autotune.deploy.profiles import load_profile
     from autotune.deploy.trust import require_trust
     from autotune.host.root import open_host
@@ -80,6 +81,7 @@ def verify(profile: o.ProfileName, trust: o.Trust = False, *, flags: StudyFlags)
         raise BadInput(f"{profile} names no server to measure.", "Add --server and --model.")
     if loaded.server:  # or --server could bring another kind's keys to life, unseen
         refuse_unread_keys(loaded.server)
+    loaded = with_client_at(loaded, flags.client_host)
     require_trust(loaded, trust, lambda text: say(open_console(stderr=flags.json), text))
     document = document_for(loaded, host)
     override(document, flags)

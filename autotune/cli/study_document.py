@@ -7,6 +7,7 @@ from autotune.cli.load_flags import drop_other_prompts, override_limits, overrid
 from autotune.cli.output import open_console
 from autotune.cli.study_flags import KEYS, StudyFlags
 from autotune.errors import BadInput
+from autotune.files.client_host import NO_CLIENT_HOST
 from autotune.files.document import Document
 from autotune.files.study_file import FILL_IN
 from autotune.report.terminal import say
@@ -43,6 +44,7 @@ def override(document: Document, flags: StudyFlags) -> None:
         # As from a shell variable that is not set. In a file, an empty value means the default.
         raise BadInput(f"{_spelling(empty[0])} is empty.", "Give it a value.")
     _drop_displaced(document, given)
+    _drop_other_client(document, given)
     drop_other_prompts(document, given)
     override_load(document, ("load",), given.pop("shape", None))
     override_limits(document, given.pop("slo", []))
@@ -51,6 +53,8 @@ def override(document: Document, flags: StudyFlags) -> None:
     for name, value in given.items():
         if KEYS[name]:
             document.override(KEYS[name], value, _spelling(name))
+    if flags.yes and flags.attach is None and not document.data.get("client_host"):
+        raise BadInput("--yes does nothing without --attach or --client-host.", "Leave it out.")
     for (section, key), remedy in _UNFILLED.items():
         written = document.data.get(section)
         if isinstance(written, dict) and written.get(key) == FILL_IN:
@@ -69,6 +73,14 @@ def _drop_displaced(document: Document, given: dict[str, Any]) -> None:
         if isinstance(section, dict):
             for key in _DISPLACES[name]:
                 section.pop(key, None)
+
+
+def _drop_other_client(document: Document, given: dict[str, Any]) -> None:
+    """Drops a file's place for the client, where a flag names the other kind of place."""
+    if given.get("client_host", NO_CLIENT_HOST).lower() != NO_CLIENT_HOST:
+        document.data.pop("client_cpus", None)
+    if "client_cpus" in given:
+        document.data.pop("client_host", None)
 
 
 def _spell_out_tls(document: Document, given: dict[str, Any]) -> None:

@@ -165,6 +165,11 @@ class StudyFlags:
     client_cpus: Annotated[
         Text, text_flag("CPUS", "The load generator's CPUs."), Sets("client_cpus")
     ] = None
+    client_host: Annotated[
+        Text,
+        text_flag("[USER@]HOST", "Send the load from there, over your ssh; or none."),
+        Sets("client_host"),
+    ] = None
     gpus: Annotated[
         Text,
         text_flag("GPUS", "Numbers, UUIDs, all or none. Default: the best one."),
@@ -218,7 +223,7 @@ class StudyFlags:
         SEARCH_ONLY,
     ] = None
     yes: Annotated[
-        bool, Option("--yes", help="With --attach: go on without asking."), FOR_COMMAND, SEARCH_ONLY
+        bool, Option("--yes", help="With --attach or --client-host: do not ask."), FOR_COMMAND
     ] = False
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the plan, and start nothing."), FOR_COMMAND
@@ -253,7 +258,7 @@ class StudyFlags:
 
 
 def refuse_without_attach(flags: StudyFlags) -> None:
-    if given := flags.given("url", "metrics", "yes", *SERIES_FLAGS):
+    if given := flags.given("url", "metrics", *SERIES_FLAGS):
         raise BadInput(
             f"{given[0]} does nothing without --attach.",
             "Add --attach PID to tune a running server, or leave it out.",

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +10,7 @@ from typing import NoReturn
 from rich.console import Console
 from typer import Exit
 
+from autotune.cli.client_host import connected, exposure_warnings
 from autotune.cli.output import open_console, print_json
 from autotune.cli.repeat import spelled_flags
 from autotune.cli.study_flags import StudyFlags
@@ -81,7 +82,7 @@ def run_study(
         earlier.refuse_if_attached()
     finished = bool(earlier and earlier.verdict)
     try:
-        with watching(console) as progress:
+        with watching(console) as progress, ExitStack() as stack:
             before = earlier.plan if earlier else None
             before = for_this_host(before) if before and sharing else before
             setup = set_up(document, host, before, progress.say, dry_run=flags.dry_run)
@@ -95,6 +96,12 @@ def run_study(
                 if finished
                 else check_live(host, setup.spec.server, flags.beside_live or flags.dry_run)
             )
+
+            if flags.dry_run:
+                live += exposure_warnings(setup)
+            elif setup.client and not finished:
+                with progress.paused():
+                    live += stack.enter_context(connected(setup, console, yes=flags.yes))
 
             def plan_with(problems: list[Problem]) -> Plan:
                 return make_plan(setup, [*problems, *live])

@@ -6,6 +6,7 @@ from contextlib import suppress
 from autotune.deploy.deployment import server_pool
 from autotune.deploy.trust import needs_trust
 from autotune.errors import DoesNotFit
+from autotune.files.client_host import NO_CLIENT_HOST
 from autotune.files.profile import Profile
 from autotune.host.knobs.placement import bound_cpus
 from autotune.host.machine.topology import Topology
@@ -15,6 +16,21 @@ from autotune.units import format_cpus, parse_cpus
 def on_all_cpus(profile: Profile) -> Profile:
     """Gives the profile without its pool. A tuned cpu_binding then applies to the whole host."""
     return profile.model_copy(update={"server_cpus": None, "client_cpus": None})
+
+
+def with_client_at(profile: Profile, client_host: str | None) -> Profile:
+    """Readies a profile for the flag --client-host, if it is given.
+
+    The flag replaces the profile's own host, which then needs no trust. A client that moves to
+    or from this host changes what the server is left with, unless its pool was chosen.
+    """
+    if not client_host:
+        return profile
+    moves = bool(profile.client_host) == (client_host.lower() == NO_CLIENT_HOST)
+    is_chosen = bool(profile.evidence and profile.evidence.pool_chosen)
+    if moves and not is_chosen and (profile.client_cpus or profile.client_host):
+        profile = on_all_cpus(profile)
+    return profile.model_copy(update={"client_host": None})
 
 
 def pool_caveats(profile: Profile, source: str, topology: Topology, *, dropped: bool) -> list[str]:

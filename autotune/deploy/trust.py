@@ -17,7 +17,8 @@ MOST_FILES_SHOWN = 5
 
 
 def needs_trust(profile: Profile, *, sends_load: bool) -> bool:
-    return brings_code(profile) or bool(sends_load and profile.load.reading_headers)
+    reaches_out = profile.load.reading_headers or profile.client_host
+    return brings_code(profile) or bool(sends_load and reaches_out)
 
 
 def brings_code(profile: Profile) -> bool:
@@ -44,6 +45,9 @@ def require_trust(
         say("The profile's headers read variables from your environment:")
         for name, text in profile.load.reading_headers.items():
             say(f"  {name}: {text}")
+    if sends_load and profile.client_host:
+        say("The profile has your ssh log in to a client host, and sends it the requests:")
+        say(f"  {profile.client_host}")
     if not trusted and needs_trust(profile, sends_load=sends_load):
         raise BadInput(
             "Nothing was started, because the profile is not trusted.",

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from autotune import units
 from autotune.choices import OBJECTIVES
+from autotune.files.client_host import ClientHostName
 from autotune.files.document import Mistake
 from autotune.files.fields import (
     Alone,
@@ -58,6 +59,8 @@ class Conditions(Record):
     """The CPUs that the server may use, like 0-31 or node0."""
     client_cpus: Cpus | None = None
     """The load generator's CPUs."""
+    client_host: ClientHostName = None
+    """Another machine that sends the load, as [USER@]HOST for your own ssh."""
     start_timeout: Limit | None = None
     """How long a server may take to answer its first request. Default: 2m; more for an LLM."""
     seed: Whole | None = None

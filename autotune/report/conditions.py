@@ -9,7 +9,7 @@ from autotune.report.plan import conditions_of
 from autotune.report.wording import UNSET, limits_text, rows_vary
 from autotune.study.plan.plan import REPLAYED_LOG, Plan
 
-_DECIDE_A_SCORE = {"Goal", "Load", "CPUs", "GPUs", "Host"}
+_DECIDE_A_SCORE = {"Goal", "Load", "CPUs", "Client", "GPUs", "Host"}
 _LOGS = ("request_timestamps", "request_intervals")  # known by their contents
 _TIMING = {"warmup", "duration", "timeout"}  # how a load is watched, and not what it is
 

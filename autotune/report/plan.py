@@ -29,9 +29,11 @@ def conditions_of(plan: Plan) -> list[tuple[str, str]]:
         rows.append(("Model", ", ".join(filter(None, about))))
     rows.append(("Load", load_text(plan)))
     users = {"the server": spec.server_cpus, "the test load": spec.client_cpus}
-    if not spec.client_cpus:
+    if not (spec.client_cpus or spec.client_host):
         users = {"the model": spec.server_cpus}
     rows.append(("CPUs", ", ".join(cpus_text(cpus, user) for user, cpus in users.items() if cpus)))
+    if spec.client_host:
+        rows.append(("Client", f"on {spec.client_host}, over the network"))
     if spec.server.gpus:
         rows.append(("GPUs", ", ".join(spec.server.gpus)))
     return rows
@@ -137,6 +139,7 @@ def plan_json(name: str, plan: Plan) -> dict[str, Any]:
         "engine": plan.engine.name,
         "objective": {"name": plan.objective.name, "unit": plan.objective.unit},
         **{key: spec.get(key) for key in ("server", "load", "server_cpus", "client_cpus", "seed")},
+        "client_host": plan.spec.client_host,
         "trials": plan.budget.trials,
         "time_budget_s": plan.budget.seconds,
         "most_trials": at_best.trials if at_best else plan.budget.trials,

@@ -58,9 +58,19 @@ class Progress:
         self._plan = plan
         self._open: _OpenRun | None = None
         self._explained_mark = False
+        self.live: Live | None = None  # that draws the last line, on a terminal
 
     def say(self, text: str) -> None:
         say(self._console, text)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Draws nothing during the block, so that a question stays on the screen."""
+        if self.live:
+            self.live.stop()
+        yield
+        if self.live:
+            self.live.start()
 
     def planned(self, name: str, plan: Plan, finished_runs: int) -> None:
         self._plan = plan
@@ -169,5 +179,5 @@ def watching(console: Console, shown: Plan | None = None) -> Iterator[Progress]:
         refresh_per_second=1,
         transient=True,
         redirect_stdout=False,
-    ):
+    ) as progress.live:
         yield progress

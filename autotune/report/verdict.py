@@ -82,6 +82,7 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
         "default_load": plan.default_load,
         "server_cpus": plan.spec.server_cpus,
         "client_cpus": plan.spec.client_cpus,
+        "client_host": plan.spec.client_host,
         **unsearched_json(plan),
         "notes": [*_warnings_in_rows(study), *study.notes()],
     }

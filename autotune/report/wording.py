@@ -132,7 +132,7 @@ def state_text(run: Run) -> str:
 
 def rows_vary(plan: "Plan") -> bool:
     """Says whether the rows of each call are a knob, as they may be where there is no client."""
-    return not plan.spec.client_cpus and len(plan.space.values.get(BATCH_SIZE, ())) > 1
+    return not plan.mode.has_client and len(plan.space.values.get(BATCH_SIZE, ())) > 1
 
 
 def load_text(plan: "Plan") -> str:

@@ -66,11 +66,12 @@ def assemble(
     rehearsal: bool = False,
     port_shift: int = 0,
     runs_here: bool = False,
+    open_at: str | None = None,
 ) -> Launch:
     """Describes every replica, with its binding, environment and allocator, and any image.
 
-    `rehearsal` and `port_shift` are those of each `Share`. `runs_here` marks a launch for real
-    clients that autotune itself starts, as it does a trial's.
+    `rehearsal`, `port_shift` and `open_at` are those of each `Share`. `runs_here` marks a launch
+    for real clients that autotune itself starts, as it does a trial's.
     """
     is_our_child = (for_trial or rehearsal or runs_here) and not server.spec.image
 
@@ -88,12 +89,15 @@ def assemble(
         }
         env = {name: value for name, value in env.items() if name not in passed}
         process = replace(process, env=env, passed=passed, user=spec.user, gpus=gpus)
+        if open_at:
+            everywhere = bool(server.why_not_one_address())
+            process = replace(process, open_at=open_at, listens_everywhere=everywhere)
         own = process_settings(settings, spec)
         process = with_process_knobs(process, own, starts_here=is_our_child)
         return with_allocator(process, settings, in_image=bool(spec.image))
 
     shares = [
-        replace(share, rehearsal=rehearsal, port_shift=port_shift)
+        replace(share, rehearsal=rehearsal, port_shift=port_shift, open_at=open_at)
         for share in shares_of(server, settings, topology, pool, demand, for_trial)
     ]
     launch = server.launch_replicas(settings, shares, bind)

@@ -227,6 +227,8 @@ def _trial_network(process: Process, spec: ServerSpec) -> Literal["none", "bridg
     """Chooses a network. No port is published, as a proxy would carry it at under half speed."""
     if process.address is Symbol.SOCKET:
         return "none"
+    if process.open_at:  # a client host has no route to a bridge
+        return "host"
     # Our own flags bind loopback. A command may well bind every address.
     return "bridge" if spec.command and not spec.container.network else "host"
 

@@ -76,6 +76,7 @@ class Share:
     # The launch for real clients, started only to be probed. It leaves out what would touch the
     # live server's files or needs the outside, such as a request log, a remote model or TLS.
     rehearsal: bool = False
+    open_at: str | None = None  # the one address of a trial whose client is on another machine
 
 
 @dataclass(frozen=True)
@@ -240,6 +241,10 @@ class Server(ABC):
     def why_too_large(self, settings: Mapping[str, Value], room: Room) -> str | None:
         """Says why these settings are sure not to fit, so that they need not be started."""
         return None
+
+    def why_not_one_address(self) -> Problem | None:
+        """Says why a trial cannot be held to its share's `open_at`, or gives None if it can."""
+        return Problem("The server cannot be told to listen on one address")
 
     def exposure(self) -> Problem:
         """Words what a trial that `listens_everywhere` opens, and how to do without."""

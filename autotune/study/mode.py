@@ -17,6 +17,7 @@ from autotune.host.root import Host
 from autotune.knobs import Settings
 from autotune.launch import Launch
 from autotune.load.protocols.predictions import Examiner
+from autotune.load.remote.client_host import ClientHost
 from autotune.load.traffic import Traffic
 from autotune.measurement import ServerUsage
 from autotune.servers.catalog import kind_of
@@ -48,6 +49,7 @@ class Start:
     other_ports: tuple[Port, ...] = ()  # that a rehearsal opens beside the measured one
     may_refuse: bool = False  # the plan's: requests larger than the load's need not be served
     may_refuse_for: frozenset[str] = frozenset()  # likewise, by only these models of a mix
+    client: ClientHost | None = None  # that sends this run's load; None for this machine
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from tests.support import REPO
 
 PAGE = REPO / "docs/reference/flags.md"
 PROGRAM = get_command(app)
-COMMANDS = PROGRAM.commands
+COMMANDS = {name: command for name, command in PROGRAM.commands.items() if not command.hidden}
 HEAD = """\
 # Flags
 

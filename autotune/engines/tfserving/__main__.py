@@ -50,7 +50,7 @@ def serve(flags: Flags) -> None:
     # Only now, so that a mistake in the flags does not wait for TensorFlow to load.
     from autotune.engines.tfserving.c_api import disable_xla
     from autotune.engines.tfserving.model import Model
-    from autotune.engines.tfserving.service import start_server
+    from autotune.engines.tfserving.service import ADDRESS, start_server
 
     if not (flags["xla_cpu_compilation_enabled"] or flags["xla_gpu_compilation_enabled"]):
         disable_xla()
@@ -71,7 +71,7 @@ def serve(flags: Flags) -> None:
     log(f"Successfully loaded servable version {servable}")
     server = start_server(model, flags)
     if flags["port"]:
-        log(f"Running gRPC ModelServer at 127.0.0.1:{flags['port']} ...")
+        log(f"Running gRPC ModelServer at {ADDRESS}:{flags['port']} ...")
     if flags["grpc_socket_path"]:
         log(f"Running gRPC ModelServer at UNIX socket {flags['grpc_socket_path']} ...")
     if flags["rest_api_port"]:

@@ -1,5 +1,6 @@
 """The gRPC calls, behind the real server's limit on threads."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from autotune.load.protocols.tf_protos import (
     regression_pb2,
 )
 
+ADDRESS = os.environ.get("AUTOTUNE_EMBEDDED_ADDRESS", "127.0.0.1")  # set for a client host
 REFUSING_THREADS = 4  # beyond the limit, so that a refusal never waits for a run
 
 
@@ -111,7 +113,7 @@ def start_server(model: Model, flags: Flags) -> Any:
     )
     try:
         if flags["port"]:
-            server.add_insecure_port(f"127.0.0.1:{flags['port']}")
+            server.add_insecure_port(f"{ADDRESS}:{flags['port']}")
         if flags["grpc_socket_path"]:
             server.add_insecure_port(f"unix:{flags['grpc_socket_path']}")
     except RuntimeError:

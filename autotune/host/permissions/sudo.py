@@ -1,10 +1,15 @@
-"""Gives the caller of sudo what we make in the caller's own folders. All else stays root's."""
+"""Gives the caller of sudo what we make in their own folders, and runs their ssh as them."""
 
 import os
+import pwd
 import re
 import stat
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
+
+_AGENT = "SSH_AUTH_SOCK"
+_HANDED_ON = ("PATH", "TERM", "LANG", "KRB5CCNAME")
 
 
 def _sudo_caller_ids() -> tuple[int, int] | None:
@@ -44,3 +49,36 @@ def make_folder(path: Path) -> list[Path]:
         folder.mkdir(exist_ok=True)
         hand_over(folder)
     return missing
+
+
+def as_sudo_caller() -> dict[str, Any]:
+    """Gives the options of `Popen` that run a program as the caller of sudo, if there is one.
+
+    It gets their groups and their ssh agent, and none of root's other variables.
+    """
+    caller = _sudo_caller_ids()
+    if not caller or caller[0] == 0:
+        return {}
+    uid, gid = caller
+    env = {name: os.environ[name] for name in _HANDED_ON if name in os.environ}
+    groups = [gid]
+    with suppress(KeyError):
+        account = pwd.getpwuid(uid)
+        env |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+        groups = os.getgrouplist(account.pw_name, gid)
+    if agent := _ssh_agent_of(uid):
+        env[_AGENT] = agent
+    return {"user": uid, "group": gid, "extra_groups": groups, "env": env, "cwd": "/"}
+
+
+def _ssh_agent_of(uid: int) -> str | None:
+    """Finds a user's agent. sudo drops its variable, but was itself started with it."""
+    import psutil  # slow to import, and few commands need it
+
+    ours = psutil.Process()
+    for process in (ours, *ours.parents()):
+        with suppress(psutil.Error, OSError, KeyError):
+            path = process.environ()[_AGENT]
+            if os.stat(path).st_uid == uid:
+                return str(path)
+    return None

@@ -106,7 +106,7 @@ class Child:
         if self.process.address is Symbol.SOCKET:
             return f"unix:{self.symbols[Symbol.SOCKET]}"
         if self.process.address is Symbol.PORT:
-            return f"{LOOPBACK}:{self.symbols[Symbol.PORT]}"
+            return f"{self.process.open_at or LOOPBACK}:{self.symbols[Symbol.PORT]}"
         return ""
 
     def wait_at_gate(self) -> None:

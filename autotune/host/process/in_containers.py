@@ -177,7 +177,14 @@ class RunningContainers(Running):
 
     def _refuse_exposure(self) -> None:
         ports = {int(child.symbols[Symbol.PORT]) for child in self._children}
-        outward = [each for each in tcp_listeners() if not each.host.is_loopback]
+        first = self._children[0].process
+        if first.open_at and first.listens_everywhere:
+            return  # the user has agreed to that, for a client host
+        outward = [
+            each
+            for each in tcp_listeners()
+            if not each.host.is_loopback and str(each.host) != first.open_at
+        ]
         try:
             ours = sockets_of(self._members())
             exposed = [each for each in outward if each.inode in ours]
@@ -253,7 +260,7 @@ def start_containers(
         options.append(mount_option(Bind(str(sockets), str(sockets), read_only=False)))
     children: list[Child] = []
     with ExitStack() as on_failure:
-        ports = free_ports(len(launch.processes))
+        ports = free_ports(len(launch.processes), launch.processes[0].open_at)
         for replica, (process, port) in enumerate(zip(launch.processes, ports, strict=True)):
             symbols = {
                 Symbol.FILES: str(files),

@@ -21,6 +21,10 @@ _ANSWER_TIMEOUT_S = 60
 _BOOT = "import sys; sys.path = sys.argv[1:]; from autotune.load.client.sender import main; main()"
 
 
+class ClientEnded(RunFailed):
+    """A client process ended before its load did."""
+
+
 class SenderHandle(Protocol):
     """Carries messages to one process that sends requests, and its reports back."""
 
@@ -41,6 +45,7 @@ class Senders:
         self.first, self.most = first, most  # how many to begin with, and to grow to
         self.resent = 0  # requests that met a closed connection, and were sent again
         self.out_of_slots = False  # an open loop needed more in flight than it may have
+        self.round_trip_s = 0.0  # of a message to them, where they are on another machine
         self._job = job
         self._cpus = cpus
         self._handles: list[SenderHandle] = []
@@ -96,7 +101,9 @@ class Senders:
         return self._hear_all()
 
     def _hear_all(self) -> list[Report]:
-        reports = [handle.hear() for handle in self._handles]
+        return self._noted([handle.hear() for handle in self._handles])
+
+    def _noted(self, reports: list[Report]) -> list[Report]:
         if code := max(report.exhausted for report in reports):
             raise exhausted(code)
         self.resent = sum(report.resent for report in reports)
@@ -157,6 +164,6 @@ def _raise_ended_early(client: subprocess.Popen[bytes]) -> NoReturn:
         cause = f"signal {-code}"
     else:
         cause = f"exit code {code}"
-    raise RunFailed(
+    raise ClientEnded(
         f"A client process ended early ({cause}).", "Check that the host is not out of memory."
     )

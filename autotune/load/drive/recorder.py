@@ -101,7 +101,7 @@ class Recorder:
         return window
 
     def set_pace(self, pace: Pace) -> None:
-        since = time.monotonic() + _LEAD_S
+        since = time.monotonic() + _LEAD_S + self._senders.round_trip_s
         self._pace = pace._replace(turn=Turn(origin=self._pace.turn.origin or since, since=since))
         self._record(self._senders.set_pace(self._pace))
 

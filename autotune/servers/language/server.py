@@ -130,12 +130,15 @@ class LanguageServer(Server):
         host = self.ports()[0].host or EVERY_INTERFACE
         if is_private(share):
             left_out |= {flag for flag in dialect.flags if flag.role == "outside"}
-            host = LOOPBACK
+            host = share.open_at or LOOPBACK
         words: list[Template] = [*self.arguments.words(without=left_out)]
         words += (word for each in changed.values() for word in each)
         if self.arguments.value(dialect.served_name) is None:
             words += dialect.served_name.words(self.target.model_name)
         return [*words, *dialect.host.words(host), dialect.port.name, (Symbol.PORT,)]
+
+    def why_not_one_address(self) -> Problem | None:
+        return None
 
     def ports(self) -> list[Port]:
         # On its own loopback, a pod or a container with a published port would serve no one.

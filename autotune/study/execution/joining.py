@@ -155,6 +155,8 @@ def refuse_unlike(name: str, first: Plan, mine: Plan, finished: bool) -> None:
         there, here = (getattr(spec, pool) for spec in (theirs, ours))
         if len(parse_cpus(there or "")) == len(parse_cpus(here or "")):
             alike[pool] = there
+    if theirs.client_host and ours.client_host:  # each needs a client host of its own
+        alike["client_host"] = theirs.client_host
     # Each host's scores are levelled by its own baseline, so their CPUs may differ.
     host = mine.host.model_copy(update={"cpu_model": first.host.cpu_model})
     like_first = replace(mine, spec=ours.model_copy(update=alike), host=host)

@@ -9,7 +9,6 @@ from autotune.errors import BadInput, Infeasible
 from autotune.files.load_section import MOST_CONCURRENCY, MOST_RATE, LoadSpec
 from autotune.host.machine.listener import LOOPBACK
 from autotune.load.client.messages import UNSENT
-from autotune.load.drive.destinations import Listeners
 from autotune.load.drive.probe import try_request
 from autotune.load.drive.run import run_load, usual_timeout
 from autotune.load.inputs.generate import guessed_shapes
@@ -19,6 +18,7 @@ from autotune.load.traffic import Target, Traffic, fetch_signature, prepare
 from autotune.measurement import Measurement
 from autotune.servers.server import Neighbour, Port
 from autotune.study.mode import Mode, Start
+from autotune.study.modes.client_side import listeners_for
 from autotune.study.modes.ready_server import ReadyServer
 from autotune.study.runs.run import Probe
 from autotune.units import counted
@@ -183,7 +183,7 @@ class Prober:
         return fault and ": ".join(filter(None, fault)).rstrip(".")
 
     def _load(self, what: str, traffic: Traffic, addresses: Sequence[str], load: LoadSpec) -> Probe:
-        listeners = Listeners(addresses, self.start.client_cpus)
+        listeners = listeners_for(addresses, self.start)
         result = run_load(traffic, listeners, load, timeout=self._timeout)
         metrics = result.measurement
         if result.lost:

@@ -24,6 +24,7 @@ from autotune.servers.causes import log_tail
 from autotune.servers.server import Batches, Server
 from autotune.study.mode import Measurable, Mode, ServerFailed, Start
 from autotune.study.modes.as_labelled import check_start
+from autotune.study.modes.client_side import is_listening
 from autotune.study.modes.readiness import Readiness
 from autotune.study.modes.ready_server import ReadyServer, RunLoad, StoppedAnswering
 from autotune.study.modes.room import refuse_too_large
@@ -114,7 +115,7 @@ class RequestMode(Mode):
                 raise Infeasible
             ready = None
             try:
-                if running.listening():
+                if is_listening(running, start):
                     replicas = replicas or self.readiness(running)
                     for replica in replicas:
                         replica.check_path(self.server.target)

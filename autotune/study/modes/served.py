@@ -12,8 +12,9 @@ from autotune.host.machine.port_workers import PortWorkers
 from autotune.host.process.running import Running
 from autotune.knobs import Settings
 from autotune.load.drive.client_limits import check_concurrency, connection_ceiling
-from autotune.load.drive.destinations import Destination, Listeners
+from autotune.load.drive.destinations import Destination
 from autotune.study.mode import TRUST_NOTE, Start
+from autotune.study.modes.client_side import listeners_for
 from autotune.study.modes.probes import Prober
 from autotune.study.modes.readiness import Bystanders, Readiness
 from autotune.study.modes.ready_server import ReadyServer
@@ -39,7 +40,8 @@ class Served(RequestMode):
 
     def prepare(self, say: Callable[[str], None]) -> None:
         grpc = self.server.target.protocol.endswith("grpc")
-        check_concurrency(self.spec.load.concurrency, connection_ceiling(grpc=grpc))
+        if not self.spec.client_host:  # which is asked for its own limits, before each load
+            check_concurrency(self.spec.load.concurrency, connection_ceiling(grpc=grpc))
         super().prepare(say)
 
     def problems(self, asked: Conditions) -> list[Problem]:
@@ -80,7 +82,7 @@ class Served(RequestMode):
         ]
 
     def destination(self, running: Running, start: Start) -> Destination:
-        return Listeners(running.addresses, start.client_cpus)
+        return listeners_for(running.addresses, start)
 
     def load_changes(self, settings: Settings) -> dict[str, int]:
         return self.objective.client_load(settings)

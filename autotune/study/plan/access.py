@@ -1,10 +1,12 @@
 """Settles the headers and the TLS of a study's calls, and the secrets that its server gets."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from autotune.files.document import Document, Key
 from autotune.files.study_file import StudySpec
 from autotune.load.protocols.access import access_for
+from autotune.load.remote.client_host import ClientHost
 from autotune.secrets import hide_secret, holds_secret
 from autotune.servers.server import Server
 from autotune.study.mode import Mode
@@ -22,6 +24,21 @@ def let_in(server: Server, spec: StudySpec, document: Document, mode: type[Mode]
     keys += [("server", key) for key in ("tls", "url_prefix") if getattr(spec.server, key)]
     if keys:
         raise document.error(keys[0], "no request goes over a connection here", "Leave it out.")
+
+
+def client_host_of(
+    spec: StudySpec, document: Document, mode: type[Mode], say: Callable[[str], None]
+) -> ClientHost | None:
+    """Gives the machine that the calls come from, not yet connected, or None for this one."""
+    if not spec.client_host:
+        return None
+    if not mode.has_client:
+        cause = "there is no server here that another machine could send requests to"
+        raise document.error(("client_host",), cause, "Leave it out: the model has every core.")
+    if spec.client_cpus:
+        cause = "with a client host, the client uses no CPU of this one"
+        raise document.error(("client_cpus",), cause, "Give one of the two.")
+    return ClientHost(spec.client_host, say)
 
 
 def check_variables(spec: StudySpec, document: Document) -> None:

@@ -133,6 +133,7 @@ def _facts(plan: Plan, finished: bool) -> dict[str, str]:
         "tolerance",
         "server_cpus",
         "client_cpus",
+        "client_host",
         "seed",
     )
     facts |= {key: str(spec[key]) for key in kept if key in spec}

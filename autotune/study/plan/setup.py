@@ -30,6 +30,7 @@ from autotune.host.root import Host
 from autotune.knobs import Choice, Knob, Settings
 from autotune.load.inputs.prompts import with_lengths
 from autotune.load.mix import check_mix
+from autotune.load.remote.client_host import ClientHost
 from autotune.servers.catalog import kind_of, open_server
 from autotune.servers.file_marks import mark_files
 from autotune.servers.image import is_official, pin_image, topology_for
@@ -37,7 +38,7 @@ from autotune.servers.server import Demand, Server
 from autotune.study.mode import Mode, mode_of
 from autotune.study.objective import Objective, Search, objective_for, with_arrivals_settled
 from autotune.study.plan import mix
-from autotune.study.plan.access import check_variables, let_in
+from autotune.study.plan.access import check_variables, client_host_of, let_in
 from autotune.study.plan.budget import Budget
 from autotune.study.plan.demand import demand_of
 from autotune.study.plan.plan import (
@@ -74,6 +75,7 @@ class Setup:
     demand: Demand
     command: Command = ()
     earlier: Plan | None = None  # of the study that it resumes
+    client: ClientHost | None = None  # if the load comes from another machine
 
     @property
     def writes_knobs(self) -> bool:
@@ -217,6 +219,7 @@ def set_up(
     mode_class.check_image(asked.server)
     check_variables(asked, document)
     mix.refuse_without_client(asked, mode_class, document)
+    client = client_host_of(asked, document, mode_class, say)
     begun_with = earlier.spec.server if earlier else None
     server = opened or _open(pin_image(asked.server, begun_with), begun_with)
     let_in(server, asked, document, mode_class)
@@ -226,7 +229,8 @@ def set_up(
     settled = with_arrivals_settled(asked)
     objective = objective_for(settled, streamed=streamed)
     check_mix(server.target, asked.load)
-    pools = split_cpus(topology, asked.server_cpus, asked.client_cpus, mode_class.has_client)
+    has_client_here = mode_class.has_client and not client
+    pools = split_cpus(topology, asked.server_cpus, asked.client_cpus, has_client_here)
     spec = asked.model_copy(
         update={
             "load": _complete_load(settled.load, server, mode_class, objective),
@@ -274,6 +278,7 @@ def set_up(
             may_refuse_for=mix.models_that_may_refuse(asked, server),
         ),
         earlier=earlier,
+        client=client,
     )
 
 

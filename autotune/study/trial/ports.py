@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
-from autotune.errors import DoesNotFit
+from autotune.errors import DoesNotFit, Problem
 from autotune.host.machine.network import why_no_own_network
 from autotune.knobs import Settings
 from autotune.launch import Launch
@@ -25,6 +25,11 @@ class SafeLaunch:
 def trial_launch(setup: Setup, settings: Settings) -> SafeLaunch:
     """Gives a trial's launch. It raises DoesNotFit if others could reach its port."""
     launch = _assemble(setup, settings, rehearsal=False)
+    if setup.client:
+        exposure = why_open_to_all(setup)
+        if exposure and not setup.client.may_listen_everywhere:
+            raise DoesNotFit(exposure.cause, "Add --yes to agree to that.")
+        return SafeLaunch(launch)
     if not any(process.listens_everywhere for process in launch.processes):
         return SafeLaunch(launch)
     if obstacle := _obstacle(launch):
@@ -33,13 +38,27 @@ def trial_launch(setup: Setup, settings: Settings) -> SafeLaunch:
     return SafeLaunch(_without_outside(launch), own_network=True)
 
 
+def why_open_to_all(setup: Setup) -> Problem | None:
+    """Says why a trial cannot listen on only the address that its client host needs, if so."""
+    problem = setup.server.why_not_one_address() if setup.client else None
+    if not problem:
+        return None
+    return Problem(
+        f"{problem.cause}. With a client host, anyone who reaches this host can reach each run.",
+        problem.remedy or "A firewall can keep all but the client host out.",
+    )
+
+
 def rehearsal_launch(setup: Setup, settings: Settings) -> SafeLaunch:
     """Gives the export's launch where its ports can be kept private, and otherwise a trial's."""
     launch, ports = _assemble(setup, settings, rehearsal=True), setup.server.ports()
     # Any port but the first has its real number, which the live server may hold.
     if len(ports) < 2 and not any(process.listens_everywhere for process in launch.processes):
         # An exported container is on the host's network, and a command may bind every address.
-        return trial_launch(setup, settings) if launch.container else SafeLaunch(launch)
+        may_open_more = setup.client and not all(port.host for port in ports)
+        if launch.container or may_open_more:
+            return trial_launch(setup, settings)
+        return SafeLaunch(launch)
     others = tuple(port for port in ports[1:] if port.protocol)
     if obstacle := _obstacle(launch):
         unprobed = tuple(f"the {port.name} port, since {obstacle}" for port in others)
@@ -56,6 +75,7 @@ def _assemble(setup: Setup, settings: Settings, *, rehearsal: bool) -> Launch:
         setup.demand,
         for_trial=not rehearsal,
         rehearsal=rehearsal,
+        open_at=setup.client.address if setup.client and not rehearsal else None,
     )
 
 

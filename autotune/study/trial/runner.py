@@ -9,6 +9,7 @@ from pathlib import Path
 from autotune.errors import BadInput, Infeasible, OutOfTime, RunFailed, Voided
 from autotune.host.machine.network import loopback_only
 from autotune.host.owner import Owner
+from autotune.load.remote.client_host import ClientLost
 from autotune.measurement import Measurement
 from autotune.servers.catalog import kind_of
 from autotune.study.mode import Measurable, ServerFailed, Stage, Start
@@ -41,6 +42,7 @@ class Runner:
 
     def measure(self, run: Run, rival: float | None) -> Outcome:
         """Measures a run's settings once, on a fresh start."""
+        began = time.monotonic()
         try:
             if run.role == "rehearse":
                 return self._rehearse(run)
@@ -54,12 +56,27 @@ class Runner:
             return replace(failed, sides=(failed, failed)) if is_shared else failed
         except Infeasible as failure:
             return Outcome(state="infeasible", reason=str(failure))
+        except ClientLost as lost:
+            self._await_client(run, began)
+            return Outcome(state="voided", reason=str(lost))
         except Voided as spoiled:
             return Outcome(state="voided", reason=str(spoiled))
         except OutOfTime:
             raise OutOfTime(
                 "being measured" if self._stage == "measuring" else self._stage
             ) from None
+
+    def _await_client(self, run: Run, began: float) -> None:
+        """Gives a lost client host as long to come back as a server has to start."""
+        assert self._setup.client
+        left_s = self._plan.budget.seconds if run.allowed_s is None else run.allowed_s
+        left_s -= time.monotonic() - began
+        self._setup.client.await_return(min(self._plan.spec.start_timeout or 0, max(0, left_s)))
+
+    def _reach_client(self) -> None:
+        """Comes before a launch is made, since the client host's address is part of that."""
+        if self._setup.client:
+            self._setup.client.be_ready()
 
     def _measure(self, run: Run, rival: float | None) -> Outcome:
         began, outcome = time.monotonic(), None
@@ -78,12 +95,14 @@ class Runner:
     @contextmanager
     def started(self, run: Run) -> Iterator[Measurable]:
         """Keeps a fresh server up under a run's settings, for any number of measurements."""
+        self._reach_client()
         launch = trial_launch(self._setup, run.settings)
         with self._prepared(run, launch) as start, self._setup.mode.started(start) as server:
             yield server
 
     def _rehearse(self, run: Run) -> Outcome:
         """Starts the export's own launch, and probes all that it must serve."""
+        self._reach_client()
         setup = self._setup
         launch, most_rows = rehearsal_launch(setup, run.settings), setup.demand.rows
         with self._prepared(run, launch) as start:
@@ -109,6 +128,7 @@ class Runner:
             other_ports=safe.other_ports,
             may_refuse=plan.may_refuse,
             may_refuse_for=setup.demand.may_refuse_for,
+            client=setup.client if safe.launch.processes[0].open_at else None,
         )
         self._reach("starting")
         network = loopback_only() if safe.own_network else nullcontext()

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from autotune.errors import BadInput
+from autotune.errors import BadInput, Problem
 from autotune.files.server_section import (
     LLM_PROTOCOLS,
     NO_PROTOCOL,
@@ -18,7 +18,7 @@ from autotune.files.server_section import (
 from autotune.knobs import AnyValue, Choice, Knob, Value
 from autotune.launch import Launch, Process, Symbol, fill
 from autotune.load.traffic import Target
-from autotune.servers.kinds.command.address import loopback_in
+from autotune.servers.kinds.command.address import listening_at, loopback_in, names_an_address
 from autotune.servers.kinds.command.placeholders import is_left_out, placeholders_in, render
 from autotune.servers.model_files import ModelFiles
 from autotune.servers.named_files import named_files
@@ -65,12 +65,11 @@ class CommandServer(Server):
         ]
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
-        symbols = _symbols(self.spec)
-        words = [word for word in self.spec.command if not is_left_out(word, settings)]
+        spec = listening_at(self.spec, share.open_at) if share.open_at else self.spec
+        symbols = _symbols(spec)
+        words = [word for word in spec.command if not is_left_out(word, settings)]
         env = {
-            name: text
-            for name, text in self.spec.written_env.items()
-            if not is_left_out(text, settings)
+            name: text for name, text in spec.written_env.items() if not is_left_out(text, settings)
         }
         process = Process(
             argv=tuple(render(word, settings, symbols) for word in words),
@@ -79,6 +78,14 @@ class CommandServer(Server):
             directory=self.spec.directory,
         )
         return Launch((process,))
+
+    def why_not_one_address(self) -> Problem | None:
+        if names_an_address(self.spec):
+            return None
+        return Problem(
+            "The command names no address, so it may listen on every interface",
+            "Give it one, like --host 127.0.0.1, and runs get the client's in its place.",
+        )
 
     def ports(self) -> list[Port]:
         """Lists the port of {port}. Only the command knows which others it opens, and where."""

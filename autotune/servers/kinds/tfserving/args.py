@@ -120,7 +120,7 @@ class TfServingArgs:
         flags.setdefault(_RETRIES, "0")
         if share.for_trial:
             flags.pop(REST_PORT, None)
-            flags |= self._private_addresses()
+            flags |= self._private_addresses(share)
         else:
             flags |= self._public_addresses(share)
         if self._in_image:  # its entry point may open a REST port unasked
@@ -143,8 +143,10 @@ class TfServingArgs:
             threads[REST_THREADS] = enough if new_batching else self._rest_threads or enough
         return threads
 
-    def _private_addresses(self) -> dict[str, Template]:
+    def _private_addresses(self, share: Share) -> dict[str, Template]:
         """Gives a trial a socket in place of gRPC's port, which would open on every interface."""
+        if share.open_at and not self._over_rest:  # a client host can reach no socket
+            return {"port": (Symbol.PORT,)}
         flags: dict[str, Template] = {"port": "0", SOCKET: (Symbol.SOCKET,)}
         if self._over_rest:  # REST has no socket, and the server does not start without gRPC
             flags[REST_PORT] = (Symbol.PORT,)

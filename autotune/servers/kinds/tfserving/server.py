@@ -83,6 +83,7 @@ GET_THE_SERVER = (
 )
 _EMBEDDED = (sys.executable, "-m", EMBEDDED_MODULE)
 _MODELS_FILE = "models.config"
+_EMBEDDED_ADDRESS = "AUTOTUNE_EMBEDDED_ADDRESS"  # the engine reads it, as no flag gives one
 _ANY_SHARE = Share(1, Demand(rows=1, in_flight=1, concurrency=1), for_trial=False)
 
 
@@ -275,10 +276,13 @@ class TfServing(Server):
             flags += layout.flags
             if self.spec.image and not layout.flags:  # its entry point may have turned batching on
                 flags += ["--enable_batching=false", "--batching_parameters_file="]
-        on_socket = share.for_trial and self.target.protocol == GRPC
+        on_socket = share.for_trial and self.target.protocol == GRPC and not share.open_at
+        env = {} if values[ONEDNN] == "auto" else {ONEDNN: str(values[ONEDNN])}
+        if share.open_at and self.engine.embedded:
+            env[_EMBEDDED_ADDRESS] = share.open_at
         process = Process(
             argv=(*self._program, *flags),
-            env={} if values[ONEDNN] == "auto" else {ONEDNN: str(values[ONEDNN])},
+            env=env,
             address=Symbol.SOCKET if on_socket else Symbol.PORT,
             directory="/",  # every path is absolute, and `python -m` imports from here first
             listens_everywhere=not (on_socket or self.engine.embedded),
@@ -307,6 +311,11 @@ class TfServing(Server):
         paths = (folder / PARAMETERS_FILE for folder in self._batcher.folders[-1:])
         own = next(filter(Path.is_file, paths), None)
         return parse_batching(read_as_saved(own), own).config if own else None
+
+    def why_not_one_address(self) -> Problem | None:
+        if self.engine.embedded:
+            return None
+        return Problem("TF Serving cannot listen on one address alone")
 
     def ports(self) -> list[Port]:
         if self.engine.embedded:

@@ -42,7 +42,7 @@ class Endpoints:
         flags: list[Template] = [(f"--{self._measured}-port=", Symbol.PORT)]
         if share.for_trial:
             closed = (f"--allow-{name}=false" for name in self._others if name in PORTS)
-            return [*flags, f"--{self._measured}-address={LOOPBACK}", *closed]
+            return [*flags, f"--{self._measured}-address={share.open_at or LOOPBACK}", *closed]
         if not self._is_allowed(self._measured):
             flags.append(f"--allow-{self._measured}=true")
         shift = share.port_shift + share.replica * PORT_STEP

@@ -202,6 +202,9 @@ class Triton(Server):
                 )
         return None
 
+    def why_not_one_address(self) -> Problem | None:
+        return None
+
     def ports(self) -> list[Port]:
         return self._endpoints.ports()
 

@@ -151,6 +151,9 @@ class Vllm(LanguageServer):
         reads = (str(self._folder), *self.side_files())
         return Launch((process,), reads=reads, writes=(str(cache),) if cache else ())
 
+    def why_not_one_address(self) -> Problem | None:
+        return Problem(self.exposure().cause)
+
     def exposure(self) -> Problem:
         return Problem(
             "vLLM's workers may open ports on every interface",

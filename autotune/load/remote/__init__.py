@@ -1,0 +1,1 @@
+"""Sends a load from another machine, which the user's own ssh reaches."""
