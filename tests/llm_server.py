@@ -159,7 +159,7 @@ async def main():
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(flags.certificate)
     serve = Server(flags).serve
-    listener = await asyncio.start_server(serve, "127.0.0.1", flags.port, backlog=1024, ssl=tls)
+    listener = await asyncio.start_server(serve, flags.host, flags.port, backlog=1024, ssl=tls)
     print(listener.sockets[0].getsockname()[1], flush=True)
     await listener.serve_forever()
 

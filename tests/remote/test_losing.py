@@ -69,7 +69,7 @@ def test_a_link_that_stays_silent_stops_the_study_until_it_is_resumed(known_scor
 
     machines.set_link("up")
     assert "Resuming after 1 finished run" in machines.autotune("study", "--name", "a")
-    assert autotune_json("report", "a")["verdict"] == "no_gain"
+    assert autotune_json("report", "a")["verdict"] == "no_gain_shown"
 
 
 @pytest.mark.release

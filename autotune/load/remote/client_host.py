@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import NamedTuple, TypeVar
 
 from autotune.errors import DoesNotFit, RunFailed, Voided
@@ -19,7 +20,7 @@ from autotune.load.remote.untrusted import printable
 from autotune.units import format_duration
 
 _ANSWER_S = 600.0  # for an agent that is alive. It may be taking in large requests
-_RETRY_S = 1.0
+_LONGEST_PAUSE_S = 10.0  # between tries. An sshd may lock out whoever keeps failing to log in
 _PINGS = 8
 
 T = TypeVar("T")
@@ -78,31 +79,26 @@ class ClientHost:
                 f"{self._why_gone.message}",
                 "Finished runs are kept. When it is back, resume with the same --name.",
             )
-        if self._ssh:
-            with suppress(ClientLost):  # between runs, nothing is spoiled
-                self.call(float, "clock")
-                return
         try:
-            self.connect()
+            self._connect_unless_well()
         except Unreachable:
             raise ClientLost(f"the client host {self.name} could not be reached") from None
 
     def await_return(self, seconds: float) -> None:
         """Tries to connect again for so long. If that fails, `be_ready` ends the study."""
-        deadline, has_said = time.monotonic() + seconds, False
-        while True:
+        deadline = time.monotonic() + seconds
+        for attempt in count():
             try:
-                self.connect()
+                self._connect_unless_well()
                 return
             except Unreachable as error:
                 if time.monotonic() > deadline:
                     self._why_gone = error
                     return
-            if not has_said:
+            if not attempt:
                 wait = format_duration(round(seconds))
                 self._say(f"The client host {self.name} is lost. Waiting up to {wait} for it.")
-                has_said = True
-            time.sleep(_RETRY_S)
+            time.sleep(max(0, min(attempt + 1, _LONGEST_PAUSE_S, deadline - time.monotonic())))
 
     def call(self, kind: type[T], name: str, *arguments: object) -> T:
         """Has the agent run one of its methods, and reads the result as `kind`."""
@@ -173,6 +169,14 @@ class ClientHost:
             return (error.strerror or "").lower()
         with door:
             return printable(self.call(str, "knock", *door.getsockname()))
+
+    def _connect_unless_well(self) -> None:
+        """Keeps a connection that works, since a new one cannot ask for a password."""
+        with suppress(ClientLost, Unreachable):
+            if self._ssh:
+                self._check_reach()
+                return
+        self.connect()
 
     def _check_reach(self) -> None:
         if cause := self.why_cut_off():
