@@ -39,7 +39,7 @@ StateDir = Annotated[
     Option(metavar="DIR", envvar="AUTOTUNE_STATE_DIR", help="Where the undo journal is kept."),
 ]
 Trust = Annotated[
-    bool, Option("--trust", help="Use the command, binary or variables that the profile names.")
+    bool, Option("--trust", help="Use the command, variables or host that the profile names.")
 ]
 StudyName = Annotated[
     str | None,

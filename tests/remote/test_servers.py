@@ -2,6 +2,9 @@
 
 import os
 import pty
+import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,10 +14,11 @@ import yaml
 from autotune.host.machine.listener import tcp_listeners
 from tests import triton_wheel
 from tests.containers.engine import install_engine
+from tests.host.trees import wait_until
 from tests.load.llm import COMMAND
-from tests.remote.machines import CLIENT, NAME, TUNER, finished
+from tests.remote.machines import CLIENT, NAME, TUNER, finished, inside
 from tests.remote.support import LOAD, asked, remote_study
-from tests.servers.triton_models import PYTHON, model
+from tests.servers.triton_models import ECHO, PYTHON, model
 from tests.support import autotune_json
 
 pytestmark = pytest.mark.release
@@ -45,6 +49,26 @@ def test_real_triton_listens_on_the_one_address(machines, tmp_path, demo_cache):
     folder = model(tmp_path / "repository/m", PYTHON + "max_batch_size: 4\n", "model.py")
     words = ("study", "--server", "triton", "--model", folder, "--shape", "x:4", *QUICK)
     assert hosts_listened_on(machines, *words) == {TUNER}
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_real_triton_lets_no_one_load_a_model(machines, tmp_path, demo_cache, protocol):
+    triton_wheel.need()
+    code = ECHO + "\n    def more(self):\n        triton.load_model('other')\n"
+    folder = model(tmp_path / "repository/m", PYTHON + "max_batch_size: 4\n", "model.py", code)
+    server = {"kind": "triton", "model": str(folder), "protocol": f"kserve-{protocol}"}
+    server["args"] = ["--model-control-mode=explicit"]
+    Path("s.yaml").write_text(yaml.safe_dump({"server": server}))
+    words = ("study", "--config", "s.yaml", "--shape", "x:4", *QUICK[:-1], "60s")
+    study = machines.start(*words)
+    wait_until(lambda: machines.client_side("sender"), 120)
+    (port,) = {each.port for each in tcp_listeners(machines.tuner)}
+    client = f"tritonclient.{protocol} as t; t.InferenceServerClient('{TUNER}:{port}')"
+    asking = [sys.executable, "-c", f"import {client}.unload_model('m')"]
+    done = subprocess.run([*inside(machines.client), *asking], capture_output=True, env={})
+    study.send_signal(signal.SIGINT)
+    finished(study, expect=130)
+    assert b"restricted" in done.stderr
 
 
 def test_the_embedded_engine_listens_on_the_one_address(machines, demo_cache):

@@ -1,6 +1,7 @@
 """`client_host` in flags, study files and profiles. Nothing here may run ssh."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,11 @@ def checked(text):
 
 
 def profile_file(**keys):
-    profile = {"format": 1, "settings": {}, "server": {"kind": "tfserving"}} | keys
+    profile = {
+        "format": 1,
+        "settings": {"tensorflow_intra_op_parallelism": 1},
+        "server": {"kind": "tfserving"},
+    } | keys
     Path("p.yaml").write_text(yaml.safe_dump(profile))
     return "p.yaml"
 
@@ -120,8 +125,9 @@ def test_without_a_terminal_an_open_port_needs_yes():
 
 @pytest.mark.release
 def test_an_attached_study_has_no_client_host():
-    words = ("study", "--attach", os.getpid(), "--client-host", NAME)
-    assert "--attach sends its load from this host" in words_of(autotune(*words, expect=2).stderr)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as server:
+        done = autotune("study", "--attach", server.pid, "--client-host", NAME, expect=2)
+    assert "--attach sends its load from this host" in words_of(done.stderr)
 
 
 @pytest.mark.parametrize(

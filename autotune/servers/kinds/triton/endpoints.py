@@ -1,5 +1,6 @@
 """The ports that Triton opens under the user's flags, and the flags that place them."""
 
+import secrets
 from collections.abc import Sequence
 
 from autotune.launch import Symbol, Template
@@ -12,6 +13,8 @@ _CLOUD_PORTS = {"sagemaker": 8080, "vertex-ai": 8080}  # closed by default; no f
 ENDPOINTS = PORTS | _CLOUD_PORTS
 PORT_STEP = 10
 LOOPBACK = "127.0.0.1"
+EXPLICIT = "--model-control-mode=explicit"
+_RESTRICTS = {"grpc": "grpc-restricted-protocol", "http": "http-restricted-api"}
 _EVERYWHERE = ("", "0.0.0.0", "::", "[::]")
 _TITLES = {"http": "HTTP", "grpc": "gRPC", "sagemaker": "SageMaker", "vertex-ai": "Vertex AI"}
 
@@ -54,6 +57,15 @@ class Endpoints:
             if self._loopback or (share.rehearsal and self._host(name)):
                 flags.append(f"--{name}-address={LOOPBACK}")
         return flags
+
+    def guard_flags(self, share: Share, others: Sequence[str]) -> list[str]:
+        """Locks the loading of models in a trial that the network reaches, if `others` allow it.
+
+        Whoever can load a model can run code. The key is given to no one.
+        """
+        if not (share.open_at and EXPLICIT in others):
+            return []
+        return [f"--{_RESTRICTS[self._measured]}=model-repository:key={secrets.token_hex(16)}"]
 
     def _open(self) -> list[str]:
         return [self._measured, *filter(self._is_allowed, self._others)]

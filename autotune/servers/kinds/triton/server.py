@@ -126,10 +126,12 @@ class Triton(Server):
         self._knobs.refuse_unowned(settings)
         configs = self._configs(settings, share)
         repository = self._repository(configs, share)
+        loading = self._surroundings.flags(share)
         flags: list[Template] = [
             ("--model-repository=", Symbol.FILES, f"/{MODELS}"),
-            *self._surroundings.flags(share),
+            *loading,
             *self._endpoints.flags(share),
+            *self._endpoints.guard_flags(share, loading),
             *policy_flags(max(each.bound for each in configs.values()), share),
             *self._global_pool_flags(share),
         ]

@@ -11,6 +11,7 @@ from autotune.errors import BadInput, nearest_name
 from autotune.files.server_section import ServerSpec
 from autotune.servers.kinds.triton.args import TritonArgs
 from autotune.servers.kinds.triton.config import CONFIG
+from autotune.servers.kinds.triton.endpoints import EXPLICIT
 from autotune.servers.kinds.triton.flags import REPOSITORY, is_on
 from autotune.servers.kinds.triton.keys import keys_in
 from autotune.servers.kinds.triton.opening import can_load, local_repositories
@@ -108,7 +109,7 @@ class Surroundings:
         names = [*(path.name for path in self._ours), *sorted(e.name for e in selection.loaded)]
         if share.for_trial:
             if selection.idle_folders or any(map(self._loads_models, self._ours)):
-                return ["--model-control-mode=explicit", *(f"--load-model={n}" for n in names)]
+                return [EXPLICIT, *(f"--load-model={n}" for n in names)]
             return []
         remote = [] if share.rehearsal else self._remote
         flags = [f"--{REPOSITORY}={each}" for each in remote]
