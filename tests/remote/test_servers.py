@@ -47,8 +47,8 @@ def as_profile(**keys):
 def test_real_triton_listens_on_the_one_address(machines, tmp_path, demo_cache):
     triton_wheel.need()
     folder = model(tmp_path / "repository/m", PYTHON + "max_batch_size: 4\n", "model.py")
-    words = ("study", "--server", "triton", "--model", folder, "--shape", "x:4", *QUICK)
-    assert hosts_listened_on(machines, *words) == {TUNER}
+    words = ("study", "--server", "triton", "--embedded", "--model", folder, "--shape", "x:4")
+    assert hosts_listened_on(machines, *words, *QUICK) == {TUNER}
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
@@ -57,7 +57,7 @@ def test_real_triton_lets_no_one_load_a_model(machines, tmp_path, demo_cache, pr
     code = ECHO + "\n    def more(self):\n        triton.load_model('other')\n"
     folder = model(tmp_path / "repository/m", PYTHON + "max_batch_size: 4\n", "model.py", code)
     server = {"kind": "triton", "model": str(folder), "protocol": f"kserve-{protocol}"}
-    server["args"] = ["--model-control-mode=explicit"]
+    server |= {"embedded": True, "args": ["--model-control-mode=explicit"]}
     Path("s.yaml").write_text(yaml.safe_dump({"server": server}))
     words = ("study", "--config", "s.yaml", "--shape", "x:4", *QUICK[:-1], "60s")
     study = machines.start(*words)
