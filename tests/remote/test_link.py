@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from autotune.errors import RunFailed
+from autotune.errors import RunFailed, Voided
 from autotune.host.machine.own_address import address_towards
 from autotune.load.client.messages import FailedRequests, Report, StreamRecord, StreamTimes
 from autotune.load.remote import ssh
@@ -141,6 +141,18 @@ def test_a_client_host_that_misbehaves_gets_one_message(tmp_path, monkeypatch, b
         monkeypatch.setattr(ssh, "SILENT_S", 0.05)
     with pytest.raises(RunFailed, match=said):
         ClientHost("there", print).connect()
+
+
+def test_a_host_that_stays_away_voids_one_run_and_then_stops_the_study(tmp_path, monkeypatch):
+    script(tmp_path / "bin/ssh", "echo No route to host >&2; exit 255")
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    client = ClientHost("there", print)
+    with pytest.raises(Voided):
+        client.be_ready()
+    client.await_return(0)
+    with pytest.raises(RunFailed, match=r"has not come back.*No route to host") as stop:
+        client.be_ready()
+    assert "resume with the same --name" in stop.value.remedy
 
 
 @pytest.mark.parametrize(

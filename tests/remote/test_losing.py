@@ -52,7 +52,7 @@ def test_a_study_survives_a_client_that_is_killed(known_scores, machines):
     assert "holds the server to" not in words_of(autotune("export", "-o", "p.yaml").stdout)
 
 
-@pytest.mark.studies
+@pytest.mark.release
 def test_a_link_that_stays_silent_stops_the_study_until_it_is_resumed(known_scores, machines):
     words = remote_study("--holds-at", 1, trials=2, baseline={"workers": 4})
     study = held_midway(
