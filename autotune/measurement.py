@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 
 OFF_ITS_CPUS = "The server left its CPUs"  # how that warning starts, by which a report finds it
 UNEVEN_WORKERS = "The load reached the server unevenly"  # likewise
+CLIENT_IS_FULL = "The client is the limit"
+DISTURBED = ("The hypervisor took", "A CPU quota throttled", "Other processes used")
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,7 @@ def bench(
     client_processes: Processes = None,
     csv: Csv = None,
     verbose_csv: VerboseCsv = False,
+    markdown: options.Markdown = None,
     force: options.Force = False,
     json: options.Json = False,
 ) -> None:

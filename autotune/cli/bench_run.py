@@ -9,10 +9,10 @@ from typing import Any
 from rich.console import Console
 
 from autotune.cli.bench_flags import BenchFlags, check_flags
+from autotune.cli.markdown_file import append_summary, check_appendable
 from autotune.cli.output import open_console, print_json
 from autotune.errors import BadInput, DoesNotFit
 from autotune.files.load_section import LoadSpec
-from autotune.files.slo import Slo
 from autotune.files.study_file import Conditions
 from autotune.load.drive.client_limits import check_concurrency, connection_ceiling
 from autotune.load.drive.destinations import Listeners
@@ -22,9 +22,15 @@ from autotune.load.mix import prepare_load
 from autotune.load.traffic import Traffic, fetch_signature
 from autotune.report.access import access_words
 from autotune.report.bench import as_csv, level_name, print_levels
+from autotune.report.bench_limits import (
+    HeldLevel,
+    bench_summary,
+    held_to_limits,
+    kept_text,
+    limits_json,
+)
 from autotune.report.terminal import facts, say
 from autotune.report.wording import share_text
-from autotune.study.runs.limits import checks_of, describe
 from autotune.units import format_duration, format_number
 
 _METADATA_S = 10.0
@@ -36,6 +42,8 @@ def run_bench(given: dict[str, Any]) -> None:
     levels, steadiness = flags.levels(), flags.steadiness()
     if flags.csv:
         _check_writable(flags.csv, flags.force)
+    if given["markdown"] is not None:
+        _check_markdown(given["markdown"], flags)
     grpc, processes = target.protocol.endswith("grpc"), flags.client_processes or 1
     check_concurrency(levels[0].concurrency, connection_ceiling(grpc=grpc, processes=processes))
     fetched = partial(fetch_signature, address=address, timeout=min(flags.timeout, _METADATA_S))
@@ -44,7 +52,8 @@ def run_bench(given: dict[str, Any]) -> None:
     console, progress = open_console(stderr=given["json"]), open_console(stderr=True)
     model = f"{_asked(traffic)} at {address}, over {target.protocol}"
     model = ", ".join([model, *access_words(flags.load.headers, target.access.tls)])
-    facts(console, [("Server", model), ("Input", _inputs(traffic)), ("Load", _plan(levels))])
+    about = [("Server", model), ("Input", _inputs(traffic)), ("Load", _plan(levels))]
+    facts(console, about)
     run = partial(
         run_load,
         traffic,
@@ -56,41 +65,48 @@ def run_bench(given: dict[str, Any]) -> None:
     )
     sweep = LevelSeries(traffic, address, run, steadiness, flags.latency_threshold, flags.timeout)
     results: list[LoadResult] = []
+    conditions = Conditions().model_copy(update={"slo": flags.slo, "load": flags.load})
+    held: list[HeldLevel] = []
+    reached_its_end = False
     try:
         for result in sweep.results(levels):
             result.replies.clear()
             results.append(result)
+            if flags.slo.limits():
+                held.append(held_to_limits(result, conditions))
             if len(levels) > 1:
                 level = result.measurement
                 served = format_number(level.requests_per_s)
                 say(progress, f"At {level_name(level)}: served {served} requests/s", "dim")
+        reached_its_end = not sweep.failure
     finally:
         # The levels that ended are worth having, whatever stopped the next one.
         if results:
             console.print()
             print_levels(console, [result.measurement for result in results])
-            _write(results, flags, given["json"])
+            limits = limits_json(held, was_cut_short=not reached_its_end) if held else None
+            _write(results, limits, flags, as_json=given["json"])
+    if held and given["markdown"]:
+        failure = sweep.failure.message if sweep.failure else None
+        append_summary(given["markdown"], bench_summary(held, conditions, about, failure))
     if sweep.failure:
         raise sweep.failure
-    if flags.slo.limits():
-        _hold_to_limits(console, results, flags.slo)
+    if held:
+        _hold_to_limits(console, held)
 
 
-def _hold_to_limits(console: Console, results: list[LoadResult], slo: Slo) -> None:
+def _check_markdown(name: str, flags: BenchFlags) -> None:
+    if not flags.slo.limits():
+        raise BadInput("--markdown does nothing without --slo.", "Add a limit, like p99=20ms.")
+    check_appendable(name)
+
+
+def _hold_to_limits(console: Console, levels: list[HeldLevel]) -> None:
     """Says which levels kept the limits, and raises DoesNotFit if none did."""
-    kept, broken = [], []
-    for result in results:
-        checks = checks_of(Conditions(slo=slo), result.measurement, result.slower_than)
-        faults = [describe(check) for check in checks if check.broken]
-        checked = {check.name for check in checks}
-        faults += [f"{m.name} was not measured" for m in slo.limits() if m.name not in checked]
-        if faults:
-            broken.append(f"At {level_name(result.measurement)}, {'; '.join(faults)}.")
-        else:
-            kept.append(level_name(result.measurement))
-    if not kept:
+    broken = [str(level) for level in levels if level.faults]
+    if not (kept := kept_text(levels)):
         raise DoesNotFit(broken[0], "Lighten the load, or tune the server with `autotune study`.")
-    say(console, f"Every limit was kept at {', '.join(kept)}.", "green")
+    say(console, kept, "green")
     for line in broken:
         say(console, line, "yellow")
 
@@ -116,9 +132,11 @@ def _statistics(traffic: Traffic, address: str) -> dict[str, float]:
     return totals
 
 
-def _write(results: list[LoadResult], flags: BenchFlags, as_json: bool) -> None:
+def _write(
+    results: list[LoadResult], limits: dict[str, Any] | None, flags: BenchFlags, *, as_json: bool
+) -> None:
     if as_json:
-        print_json({"levels": [asdict(result.measurement) for result in results]})
+        print_json({"levels": [asdict(result.measurement) for result in results], "limits": limits})
     if flags.csv and any(result.measurement.requests for result in results):
         with flags.csv.open("w" if flags.force else "x") as file:
             file.write(as_csv(results, flags.verbose_csv))

@@ -21,6 +21,9 @@ AllCpus = Annotated[
     bool, Option("--all-cpus", help="Also use the CPUs that the study kept for its client.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
+Markdown = Annotated[
+    str | None, text_flag("FILE", "Add a gate's summary to this file, for a pull request.")
+]
 ResultsDir = Annotated[Path, Option(metavar="DIR", help="Where studies are stored.")]
 Storage = Annotated[
     str | None,

@@ -132,13 +132,15 @@ def compare(
 
 
 def _side(item: str, opened: Callable[[str], "StoredStudy"], results: Path) -> "Side":
+    from autotune.deploy.model_changes import profile_caveats
     from autotune.deploy.profiles import load_profile
     from autotune.report.compare import Side
 
     name, _, trial = item.rpartition(":")
     if not (trial.isdecimal() or trial in ("baseline", "best")) or (name and Path(item).is_file()):
         if is_profile(item, results):
-            return Side(item, load_profile(item).settings)
+            profile = load_profile(item)
+            return Side(item, profile.settings, profile=profile, caveats=profile_caveats(profile))
         if name:
             raise BadInput(f"{item}: {trial} is no trial.", "Give a number, baseline or best.")
         name, trial = item, "best"
@@ -161,6 +163,7 @@ def report(
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Write it as one page, which needs no network.")
     ] = None,
+    markdown: o.Markdown = None,
     force: o.Force = False,
     storage: o.Storage = None,
 ) -> None:
@@ -174,6 +177,10 @@ def report(
     from autotune.study.results.lookup import open_study
 
     stored, console = open_study(results_dir, study, storage), open_console(stderr=json)
+    if stored.plan.gate or markdown is not None:
+        from autotune.cli.gate_report import report_gate
+
+        return report_gate(stored, html=html, markdown=markdown, force=force, as_json=json)
     sign = stored.plan.objective.sign
     effects, edge = knob_effects(stored.store, stored.plan.space, sign), frontier(stored.runs, sign)
     if html:

@@ -3,6 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
+from autotune.cli import gate_flags as g
 from autotune.cli import options as o
 from autotune.cli.study_flags import StudyFlags, refuse_without_attach, takes_study_flags
 from autotune.errors import BadInput, Problem
@@ -61,9 +62,39 @@ def study(*, flags: StudyFlags) -> None:
 
 
 @takes_study_flags(searches=False)
-def verify(profile: o.ProfileName, trust: o.Trust = False, *, flags: StudyFlags) -> None:
-    """Measure a profile against its baseline on this host."""
+def verify(
+    profile: o.ProfileName,
+    trust: o.Trust = False,
+    against: g.Against = None,
+    against_model: g.AgainstModel = None,
+    against_version: g.AgainstVersion = None,
+    against_binary: g.AgainstBinary = None,
+    against_image: g.AgainstImage = None,
+    against_python: g.AgainstPython = None,
+    max_drop: g.MaxDrop = None,
+    strict: g.Strict = False,
+    markdown: o.Markdown = None,
+    *,
+    flags: StudyFlags,
+) -> None:
+    """Measure a profile against its baseline, or another profile, model or server."""
     started_at = time.monotonic()
+    gate = g.GateFlags(
+        against=against,
+        against_model=against_model,
+        against_version=against_version,
+        against_binary=against_binary,
+        against_image=against_image,
+        against_python=against_python,
+        max_drop=max_drop,
+        strict=strict,
+        markdown=markdown,
+    )
+    gate.check()
+    if gate.is_gate:
+        from autotune.cli.gate_run import run_gate_command
+
+        return run_gate_command(profile, gate, flags, trusted=trust, started_at=started_at)
     from autotune.cli.output import open_console
     from autotune.cli.study_document import override
     from autotune.cli.study_run import run_study

@@ -123,7 +123,7 @@ def run_study(
                 done = run_on_this_host(setup, plan_with, folder, progress, started_at=started_at)
     except KeyboardInterrupt:
         with suppress(OSError):  # the terminal may be what went away
-            _say_stopped(console, folder_of(results, name) if name else None, bool(sharing))
+            say_stopped(console, folder_of(results, name) if name else None, shared=bool(sharing))
         raise Exit(130) from None
     end_with_verdict(console, done, as_json=flags.json)
 
@@ -137,7 +137,7 @@ def end_with_verdict(console: Console, done: StoredStudy, *, as_json: bool) -> N
     raise Exit(done.verdict.exit_code if done.verdict else 1)
 
 
-def _say_stopped(console: Console, folder: Path | None, shared: bool) -> None:
+def say_stopped(console: Console, folder: Path | None, *, shared: bool) -> None:
     say(console, "\nStopped. The host is as it was, and finished runs are kept.")
     if shared:
         say(console, "Other workers go on. To join again, repeat the command.")

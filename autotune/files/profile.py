@@ -75,6 +75,8 @@ class Evidence(Record):
     """The study's verdict."""
     gain: Gain | None = None
     """The confirmed gain, in percent."""
+    score: Number | None = None
+    """What the settings scored, in the objective's unit, so that `verify` can say if it fell."""
     pairs: Whole | None = None
     """The pairs of starts that the gain comes from."""
     notes: tuple[Text, ...] = ()

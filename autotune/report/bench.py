@@ -42,7 +42,7 @@ def print_levels(console: Console, levels: Sequence[Measurement]) -> None:
     if has_repeats(levels[-1]):
         say(console, "If the server caches replies, these figures may be the cache's.", "dim")
     for level in levels:
-        for note in _notes(level):
+        for note in level_notes(level):
             say(console, f"At {level_name(level)}: {note}" if len(levels) > 1 else note, "yellow")
 
 
@@ -61,7 +61,7 @@ def _rows(level: Measurement) -> list[list[str]]:
     return [[label, *(figure_text(m, each) for m in _COLUMNS)] for label, each in labelled]
 
 
-def _notes(level: Measurement) -> Iterator[str]:
+def level_notes(level: Measurement) -> Iterator[str]:
     for name, part in (level.parts or {"": level}).items():
         whose = f" to {name}" if name else ""
         for kind, count in list(part.errors_by_kind.items())[:_MOST_KINDS]:

@@ -6,6 +6,7 @@ from autotune.measurement import OFF_ITS_CPUS, UNEVEN_WORKERS
 from autotune.report.llm_verdict import llm_caveats
 from autotune.report.rehearsal import rehearsal_caveats
 from autotune.report.repeats import has_repeats, repeats_text
+from autotune.report.since_measured import verification_caveats
 from autotune.study.method.verdict import Verdict
 from autotune.study.plan.plan import Plan
 from autotune.study.results.slowed_parts import slowed_parts
@@ -21,7 +22,7 @@ def caveats_of(study: StoredStudy) -> list[tuple[str, str]]:
     if verdict is None:
         return []
     runs = verdict.best_runs or verdict.baseline_runs
-    rows = rehearsal_caveats(study)
+    rows = [*verification_caveats(study), *rehearsal_caveats(study)]
     rows += [("Kernel", note) for note in plain_files_notes(study.plan)]
     if verdict.recommends and (absent := _absent_baseline(study)):
         rows.append(("Baseline", absent))

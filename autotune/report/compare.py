@@ -9,9 +9,11 @@ from typing import Any
 from rich.cells import cell_len
 from rich.console import Console
 
+from autotune.files.profile import Profile
 from autotune.knobs import Settings
 from autotune.metrics import Metric, Place, metrics_in
 from autotune.report.caveats import plain_files_notes
+from autotune.report.compare_warnings import comparison_warnings
 from autotune.report.conditions import scores_compare, unlike_conditions
 from autotune.report.frontier import fair_point
 from autotune.report.headline import headline_in
@@ -46,6 +48,8 @@ class Side:
     settings: Settings
     study: StoredStudy | None = None
     runs: Sequence[Run] = ()
+    profile: Profile | None = None
+    caveats: Sequence[str] = ()  # that a profile's model has changed since
 
 
 def _differing(sides: Sequence[Side]) -> list[str]:
@@ -75,7 +79,8 @@ def _gap(first: Side, side: Side, figure: Figure) -> tuple[float, bool | None] |
     repeats: dict[object, list[Run]] = {}
     for folder, study in {s.study.folder: s.study for s in (first, side) if s.study}.items():
         for run in (run for run in study.runs if run.ok and run.is_ordinary):
-            repeats.setdefault((folder, run.host, key_of(run.settings)), []).append(run)
+            arm = run.arm if study.plan.gate else None  # its sides may have the same settings
+            repeats.setdefault((folder, run.host, arm, key_of(run.settings)), []).append(run)
     noise = pooled_noise(filter(None, (_logs(runs, figure) for runs in repeats.values())))
     gap = fmean(ours) - fmean(theirs)
     return gap, abs(gap) <= noise.difference(ours, theirs).margin(0.025) if noise else None
@@ -84,7 +89,8 @@ def _gap(first: Side, side: Side, figure: Figure) -> tuple[float, bool | None] |
 def _verdicts_gain(first: Side, side: Side) -> tuple[float, bool] | None:
     """Gives the verdict's own gain, and whether it may be noise, if these are its two sides."""
     verdict = side.study.verdict if side.study else None
-    if not (verdict and verdict.gain and verdict.recommends):
+    is_gate = bool(side.study and side.study.plan.gate)
+    if not (verdict and verdict.gain and (verdict.recommends or is_gate)):
         return None
     arms, gain = (verdict.baseline_runs, verdict.best_runs), verdict.gain
     if (first.runs, side.runs) == arms:
@@ -180,7 +186,7 @@ def show_comparison(console: Console, sides: Sequence[Side]) -> None:
             say(console, f"{side.label}: {failed.reason or 'no result yet'}", "yellow")
     if engines := dict.fromkeys(side.study.plan.engine.name for side in sides if side.study):
         say(console, f"Engine: {', '.join(engines)}")
-    for note in _plain_files_notes(sides):
+    for note in [*_plain_files_notes(sides), *comparison_warnings(sides)]:
         say(console, note, "yellow")
     _show_conditions(console, sides, any(leads))
 
@@ -251,5 +257,5 @@ def comparison_json(sides: Sequence[Side]) -> dict[str, Any]:
         "items": list(map(item, sides)),
         "differences": {n: [side.settings.get(n) for side in sides] for n in _differing(sides)},
         "conditions": {label.lower(): row for label, row in _unlike_conditions(sides).items()},
-        "notes": _plain_files_notes(sides),
+        "notes": [*_plain_files_notes(sides), *comparison_warnings(sides)],
     }

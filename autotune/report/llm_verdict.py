@@ -27,8 +27,14 @@ def llm_facts(verdict: Verdict) -> list[tuple[str, str]]:
 
 def llm_caveats(verdict: Verdict) -> list[tuple[str, str]]:
     """Warns of a gain that was paid for with latency, or with shorter replies."""
-    before, after = typical_run(verdict.baseline_runs), typical_run(verdict.best_runs)
-    if not (verdict.recommends and before and before.llm and after and after.llm):
+    if not verdict.recommends:
+        return []
+    return llm_changes(typical_run(verdict.baseline_runs), typical_run(verdict.best_runs))
+
+
+def llm_changes(before: Measurement | None, after: Measurement | None) -> list[tuple[str, str]]:
+    """Words a rise in a language model's latency, and a fall in the length of its replies."""
+    if not (before and before.llm and after and after.llm):
         return []
     rows = []
     if rises := _rises(before, after):

@@ -7,6 +7,7 @@ from rich.console import Console
 from autotune.errors import Problem
 from autotune.knobs import changes_from
 from autotune.report.attached import attached_facts, attached_json
+from autotune.report.gate_plan import rule_json, show_gate_plan
 from autotune.report.terminal import facts, say, table
 from autotune.report.wording import cpus_text, goal_text, load_text, shown
 from autotune.secrets import masked
@@ -67,6 +68,7 @@ def forecast_text(plan: Plan, ahead: Forecast) -> str:
 
 def _warnings(plan: Plan) -> list[str]:
     warnings = [str(problem) for problem in plan.problems]
+    warnings += plan.gate.warnings if plan.gate else ()
     if plan.on_plain_files:
         warnings.append("The host is a tree of plain files, so kernel knobs can have no effect.")
     at_best = forecast(plan, quickest_run_s(plan))
@@ -85,6 +87,8 @@ def _reasons(label: str, problems: dict[str, Problem]) -> list[str]:
 
 
 def show_plan(console: Console, name: str, plan: Plan) -> None:
+    if plan.gate:
+        return show_gate_plan(console, name, plan, conditions_of(plan))
     spec, space = plan.spec, plan.space
     start = plan.mode.start_words(spec.start_timeout or 0)
     budget = filter(None, (budget_text(plan), start, f"seed {spec.seed}"))
@@ -144,6 +148,7 @@ def plan_json(name: str, plan: Plan) -> dict[str, Any]:
         "space": {knob.name: plan.space.values[knob.name] for knob in plan.space.varied},
         "constraints": plan.space.constraints,
         "attached": attached_json(plan),
+        "gate": plan.gate and rule_json(plan.gate),
         **unsearched_json(plan),
         "warnings": _warnings(plan),
     }

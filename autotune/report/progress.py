@@ -17,6 +17,7 @@ from autotune.report.terminal import printable, say
 from autotune.report.wording import changes_text, signed, switch_words
 from autotune.stats import percent
 from autotune.study.method.forecast import forecast
+from autotune.study.method.gate import OPENING
 from autotune.study.method.lab import Lab
 from autotune.study.mode import Stage
 from autotune.study.plan.budget import start_seconds
@@ -75,7 +76,7 @@ class Progress:
             return
         self._open = None
         self._show_run(lab, run)
-        if run.role == "baseline" and run.metrics and self._plan:
+        if run.role == "baseline" and run.metrics and self._plan and not self._plan.gate:
             self._show_forecast(self._plan, run, are_slow=lab.has_slow_starts)
 
     def staged(self, stage: Stage) -> None:
@@ -108,7 +109,9 @@ class Progress:
                 self._explained_mark = True
         head = f"{run.number:>3} {run.role:8} {score:>7}"
         settings = changes_text(lab.space, run.settings)
-        if run.role == "sweep":
+        if self._plan and self._plan.gate:
+            settings = run.arm
+        elif run.role == "sweep":
             settings += " (at several loads)"
         elif run.role == "rehearse":
             settings += " (as exported)"
@@ -146,7 +149,7 @@ def _left_text(seconds: float) -> str:
 
 def _best_text(lab: Lab, run: Run) -> str:
     good = [run for run in lab.runs if run.ok and run.role in TRIAL_ROLES]
-    if not good or run.role in _AFTER_CHOOSING:
+    if not good or run.role in _AFTER_CHOOSING or run.step == OPENING:
         return ""
     best = best_of(good, lab.sign)
     text = f"best so far {format_number(best.fair_score or 0)}"

@@ -104,7 +104,7 @@ def select(study: StoredStudy, query: Query) -> list[Run]:
     fields = fields_of(study)
     states = _among(query.states, get_args(State), "state")
     roles = _among(query.roles, get_args(Role), "role") or (
-        get_args(Role) if query.every_role else TRIAL_ROLES
+        get_args(Role) if query.every_role or study.plan.gate else TRIAL_ROLES
     )
     tests = [_test(fields, condition) for condition in query.where]
     runs = [

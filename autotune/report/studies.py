@@ -11,6 +11,7 @@ from autotune.report.wording import UNSET, signed
 from autotune.study.results.stored_study import StoredStudy
 from autotune.study.runs.run import TRIAL_ROLES
 
+_WITHOUT_TRIALS = {"verification": "verify", "gate": "gate"}
 _KEYS = (
     "name",
     "state",
@@ -37,7 +38,7 @@ def _entry(study: StoredStudy) -> dict[str, Any]:
     return {
         "name": study.name,
         "state": "finished" if verdict else "running" if running else "unfinished",
-        "kind": "verification" if plan.verifies else "study",
+        "kind": "gate" if plan.gate else "verification" if plan.verifies else "study",
         "server": plan.spec.server.kind,
         "model": plan.spec.server.model,
         "engine": plan.engine.name,
@@ -69,7 +70,7 @@ def show_studies(
         elif entry["gain"] and entry["verdict"] in ("gain", "worse"):
             result += f" {signed(entry['gain']['percent'])}"
         when = (entry["last_ran"] or UNSET)[:16].replace("T", " ")
-        trials = "verify" if entry["kind"] == "verification" else f"{entry['trials']:,}"
+        trials = _WITHOUT_TRIALS.get(entry["kind"]) or f"{entry['trials']:,}"
         return [entry["name"], when, entry["server"], trials, result]
 
     if studies:

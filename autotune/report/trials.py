@@ -44,7 +44,8 @@ def show_trials(
     apart = {field.knob.name for field in columns if field.knob}
 
     def row(run: Run) -> Row:
-        paragraphs = [(change_words(plan.space, run.settings, apart) + switch_words(run), "")]
+        words = [run.arm] if plan.gate else change_words(plan.space, run.settings, apart)
+        paragraphs = [(words + switch_words(run), "")]
         if run.state == "stopped_early":
             paragraphs[0][0].append("(stopped early)")
         elif not run.ok:
@@ -52,7 +53,8 @@ def show_trials(
         return Row([_figure(field, run) for field in columns], paragraphs)
 
     headers = [(">" if field.parse or field.knob else "") + field.header for field in columns]
-    print_rows(console, [*headers, "Other changes" if apart else "Changes"], list(map(row, runs)))
+    last = "Side" if plan.gate else "Other changes" if apart else "Changes"
+    print_rows(console, [*headers, last], list(map(row, runs)))
     footnotes(console, _legend(study, runs, columns))
 
 
@@ -71,7 +73,7 @@ def _legend(study: StoredStudy, runs: Sequence[Run], columns: Sequence[Column]) 
         *mark_legend((run.metrics for run in runs), metrics),
         *(f"{role}: {ROLES[role]}." for role in roles),
         *(_STATES[state] for state in states),
-        *short_names_legend(study.plan.space, runs),
+        *([] if study.plan.gate else short_names_legend(study.plan.space, runs)),
         *plain_files_notes(study.plan),
     ]
 
@@ -83,7 +85,9 @@ def _several_hosts(study: StoredStudy) -> bool:
 def trials_json(study: StoredStudy, runs: Sequence[Run]) -> dict[str, Any]:
     keys = ("number", "role", "host", "state", "reason", "score", "settings", "metrics")
     trials = [
-        {key: fields[key] for key in keys} | {"blocks": _blocks_json(run)}
+        {key: fields[key] for key in keys}
+        | {"blocks": _blocks_json(run)}
+        | ({"side": run.arm} if study.plan.gate else {})
         for run, fields in zip(runs, map(asdict, runs), strict=True)
     ]
     about = {"study": study.name, "engine": study.plan.engine.name}
@@ -107,12 +111,14 @@ def write_csv(file: TextIO, study: StoredStudy, runs: Sequence[Run]) -> None:
     first = ["number", "role", "state", "reason", "score"]
     last = ["host"] if _several_hosts(study) else []
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_cell, [*first, *(metric.csv for metric in metrics), *knobs, *last]))
+    side = ["side"] if study.plan.gate else []
+    writer.writerow(map(_cell, [*first, *(metric.csv for metric in metrics), *knobs, *last, *side]))
     for run in runs:
         row = [getattr(run, name) for name in first]
         row += [metric.of(run.metrics) for metric in metrics]
         row += [run.settings.get(name) for name in knobs]
         row += [getattr(run, name) for name in last]
+        row += [run.arm] if side else []
         writer.writerow(map(_cell, row))
 
 

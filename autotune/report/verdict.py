@@ -9,6 +9,7 @@ from autotune.knobs import Settings, Value, changes_from
 from autotune.report import grounds
 from autotune.report.caveats import caveats_of
 from autotune.report.commands import command_on
+from autotune.report.gate import gate_json
 from autotune.report.llm import FORMULAS
 from autotune.report.llm_verdict import llm_facts
 from autotune.report.mixes import mixes_json, show_mixes
@@ -17,6 +18,7 @@ from autotune.report.percentiles import mark_legend, typical_run
 from autotune.report.plan import conditions_of, unsearched_json
 from autotune.report.rehearsal import probed_text, rehearsal_json
 from autotune.report.settle import Settlement, settlement_of
+from autotune.report.since_measured import model_has_changed, recorded_json
 from autotune.report.terminal import facts, footnotes, printable, say, table
 from autotune.report.wording import (
     changes_text,
@@ -47,6 +49,8 @@ def _side(settings: dict[str, Any], runs: list[Run]) -> dict[str, Any]:
 
 def verdict_json(study: StoredStudy) -> dict[str, Any]:
     """All that needs a verdict is null while the study has none."""
+    if study.plan.gate:
+        return gate_json(study)
     plan, verdict, baseline = study.plan, study.verdict, study.plan.space.baseline
     changes = changes_of(baseline, verdict.best) if verdict else {}
     miss = verdict and verdict.nearest_miss
@@ -78,6 +82,7 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
         "changed_answers": study.changed_answers
         and dict(zip(("differ", "compared"), study.changed_answers, strict=True)),
         "moved_answers": study.moved_answers and asdict(study.moved_answers),
+        "recorded": recorded_json(study),
         "load": plan.spec.load.plain(),
         "default_load": plan.default_load,
         "server_cpus": plan.spec.server_cpus,
@@ -152,7 +157,10 @@ def headline(study: StoredStudy, with_gain: bool = True) -> tuple[str, str]:
         return f"Inconclusive: {verdict.doubt.cause}.", "bold yellow"
     gain = f": {gain_text(verdict.gain)}" if verdict.gain and with_gain else ""
     if verdict.kind == "gain":
-        return f"Confirmed gain in {study.plan.objective.gain_in}{gain}", "bold green"
+        what = f"Confirmed gain in {study.plan.objective.gain_in}"
+        if model_has_changed(study):
+            return f"{what}, but on a model that has changed{gain}", "bold yellow"
+        return f"{what}{gain}", "bold green"
     if verdict.kind == "meets_limits":
         return "Meets the limits, which the baseline does not.", "bold green"
     if verdict.kind == "infeasible":

@@ -9,7 +9,7 @@ from autotune.load.measure.overload import is_overloaded, overloaded_parts
 from autotune.load.measure.shares import kept_up
 from autotune.load.measure.window import Window
 from autotune.load.protocols.protocol import plain_words
-from autotune.measurement import Measurement
+from autotune.measurement import CLIENT_IS_FULL, Measurement
 from autotune.units import format_duration, format_number
 
 
@@ -62,7 +62,7 @@ def warnings_for(window: Window, load: LoadSpec, clients: int) -> Iterator[str]:
     if window.client_full_s > window.seconds / 3:
         processes = "its process" if clients == 1 else f"one of its {clients} processes"
         yield (
-            f"The client is the limit: {processes} used a whole core, so the server may be faster "
+            f"{CLIENT_IS_FULL}: {processes} used a whole core, so the server may be faster "
             "than this. Give the client more cores."
         )
         return  # a backlog is then no sign of the server's limit

@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from autotune.errors import Problem
+from autotune.report.gate import gate_summary
 from autotune.report.mixes import mixes_table
 from autotune.report.page import decision, evidence, words
 from autotune.report.page.sustained import sustained_section
@@ -31,6 +32,13 @@ def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
         lstrip_blocks=True,
     )
     ending = study.store.recall("ending", Ending)
+    if study.plan.gate:
+        return templates.get_template("gate.html").render(
+            name=study.name,
+            date=ending and ending.date,
+            version=version("autotune"),
+            summary=gate_summary(study),
+        )
     return templates.get_template("page.html").render(
         name=study.name,
         kind="Verification" if study.plan.verifies else "Study",

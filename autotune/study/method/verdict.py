@@ -28,7 +28,9 @@ from autotune.study.runs.run import Run, best_of, noise_of
 from autotune.study.space.space import Space
 from autotune.study.storage.store import Store
 
-VerdictKind = Literal["gain", "meets_limits", "no_gain_shown", "infeasible", "worse"]
+VerdictKind = Literal[
+    "gain", "meets_limits", "no_gain_shown", "infeasible", "worse", "no_drop_shown"
+]
 
 
 @dataclass(frozen=True)

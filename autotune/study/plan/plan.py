@@ -18,6 +18,8 @@ from autotune.study.mode import Mode, mode_named, mode_of
 from autotune.study.objective import Objective, objective_named
 from autotune.study.plan.attachment import Attachment
 from autotune.study.plan.budget import Budget
+from autotune.study.plan.gate import Gate
+from autotune.study.plan.recorded import Recorded
 from autotune.study.space.space import Space
 
 MODEL_SECONDS = 3600
@@ -48,6 +50,8 @@ class Plan:
     attachment: Attachment | None = None  # if the server was already running
     host_is_plain_files: bool = False  # its --host-root has no kernel behind it
     streamed: bool = False  # its replies are a language model's tokens
+    gate: Gate | None = None  # if this is the candidate's plan in `verify --against`
+    recorded: Recorded | None = None  # by the profile of a verification
 
     @property
     def objective(self) -> Objective:
@@ -138,6 +142,9 @@ def _facts(plan: Plan, finished: bool) -> dict[str, str]:
     facts |= {key: str(spec[key]) for key in kept if key in spec}
     facts |= {f"the host's {key}": str(value) for key, value in plan.host.shape}
     facts["the command"] = "verify" if plan.verifies else "study"
+    if plan.gate:
+        facts["the command"] = "verify --against"
+        facts["--max-drop"] = f"{100 * plan.gate.max_drop:g}%"
     facts["constraints"] = "; ".join(plan.spec.constraints) or "not set"
     facts["tune"] = ",".join(sorted(plan.spec.tune)) or "empty"
     facts |= {f"space.{name}": str(entry) for name, entry in spec.get("space", {}).items()}

@@ -12,6 +12,7 @@ from autotune.host.machine.describe import describe_host, shape_differences
 from autotune.host.root import Host
 from autotune.host.undo.applied import read_applied
 from autotune.study.plan.plan import Plan
+from autotune.study.plan.recorded import Recorded, model_change, unlike_conditions
 from autotune.study.plan.setup import Setup
 from autotune.study.space.space import Space
 
@@ -56,7 +57,26 @@ def plan_for(setup: Setup, profile: Profile, label: str, problems: list[Problem]
         problems.append(Problem(cause, "Its CPU pools are chosen afresh."))
     budget = plan.budget if plan.spec.time_budget else replace(plan.budget, starts=DEFAULT_STARTS)
     return replace(
-        plan, space=space, budget=budget, problems=tuple(problems), verifies=label, left_out={}
+        plan,
+        space=space,
+        budget=budget,
+        problems=tuple(problems),
+        verifies=label,
+        left_out={},
+        recorded=_recorded(profile, plan),
+    )
+
+
+def _recorded(profile: Profile, plan: Plan) -> Recorded | None:
+    if not (evidence := profile.evidence):
+        return None
+    model = plan.spec.server.model
+    # The fingerprint of a demo is that of its builder, and a command's leaves out its files.
+    fingerprint = plan.fingerprints["model"] if model and not model.startswith("demo:") else None
+    return Recorded(
+        model_change(evidence, plan.files, fingerprint),
+        evidence.score,
+        unlike_conditions(profile, plan.spec, plan.host),
     )
 
 

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from autotune.errors import BadInput, DoesNotFit
@@ -14,6 +15,7 @@ from autotune.host.permissions.private import open_to_others
 from autotune.knobs import Settings
 from autotune.servers.catalog import kind_of
 from autotune.study.method.confirm import Confirmation, sides_by_step
+from autotune.study.method.gate import gate_verdict
 from autotune.study.method.phases import ONE_START
 from autotune.study.method.sweep import every_start
 from autotune.study.method.switched_pairs import SwitchedPairs
@@ -60,6 +62,8 @@ class StoredStudy:
 
     @cached_property
     def verdict(self) -> Verdict | None:
+        if self.plan.gate:
+            return gate_verdict(self.store, self.plan.gate, self.plan.objective.sign)
         return verdict_of(self.store, self.plan.space, self.plan.objective.sign)
 
     @property
@@ -216,6 +220,11 @@ class StoredStudy:
     def profile(self, trial: int | None = None) -> Profile:
         """Makes the profile of the best settings, or of one trial's."""
         plan = self.plan
+        if plan.gate:
+            raise BadInput(
+                f"{self.name} is a gate, which compares profiles and makes none.",
+                f"Name a study, or the profile {plan.gate.candidate.profile}.",
+            )
         settings = self.best_settings() if trial is None else self._settings_of(trial)
         conditions = {name: getattr(plan.spec, name) for name in Conditions.model_fields}
         conditions["baseline"] = plan.space.baseline
@@ -261,6 +270,8 @@ class StoredStudy:
         if verdict is None or settings != verdict.best:
             return evidence
         shown: dict[str, object] = {"verdict": verdict.kind}
+        if scores := [run.score for run in verdict.best_runs if run.ok and run.score]:
+            shown["score"] = float(f"{fmean(scores):.4g}")
         if verdict.recommends:
             notes = (*slowed_parts(verdict, self.plan.spec), *self.notes())
             shown |= {"confirmed": True, "pairs": verdict.pairs, "notes": notes}
