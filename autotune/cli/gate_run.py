@@ -120,6 +120,8 @@ def _sides(
         put_under_load_of(candidate, old_document)
         baseline = set_up(old_document, host, baselines_plan(earlier), tell, dry_run=flags.dry_run)
     refuse_unlike_replies(baseline, candidate)
+    if old_label == label and baseline.spec.server == candidate.spec.server:
+        _refuse_lone_flag(label, gate, flags)
     return Sides(
         Contender(old_label, old, baseline),
         Contender(label, new, candidate),
@@ -127,6 +129,16 @@ def _sides(
         answers_must_agree=flags.tolerance is not None,
         names_old_model=bool(gate.against_model or gate.against_version),
     )
+
+
+def _refuse_lone_flag(label: str, gate: GateFlags, flags: StudyFlags) -> None:
+    """Refuses a flag of the baseline that repeats the profile, as that gate could only pass."""
+    for name, twin in TWINS.items():
+        if getattr(gate, name) and not getattr(flags, twin):
+            raise BadInput(
+                f"{spelling(name)} gives what {label} already has, so both sides are the same.",
+                f"Give the candidate's with {spelling(twin)}.",
+            )
 
 
 def _load_baseline(label: str) -> Profile:

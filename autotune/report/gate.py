@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from autotune.measurement import DISTURBED
 from autotune.report.caveats import plain_files_notes
 from autotune.report.disturbed import disturbed_text
 from autotune.report.gate_plan import differences_table, gate_facts, rule_json
@@ -102,7 +103,9 @@ def _caveats(study: StoredStudy, verdict: Verdict) -> list[tuple[str, str]]:
 
 def _notes(study: StoredStudy) -> list[str]:
     assert study.plan.gate
-    return [*study.plan.gate.warnings, *plain_files_notes(study.plan), *study.notes()]
+    # What disturbed the runs has a row of its own.
+    notes = [note for note in study.notes() if not any(words in note for words in DISTURBED)]
+    return [*study.plan.gate.warnings, *plain_files_notes(study.plan), *notes]
 
 
 def _figures(study: StoredStudy, verdict: Verdict) -> list[Figures]:

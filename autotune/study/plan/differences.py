@@ -21,11 +21,14 @@ def describe_side(plan: Plan) -> str:
 
 
 def has_same_files(before: Plan, after: Plan) -> bool:
-    """Says whether the models' files have the same contents, wherever they lie."""
+    """Says whether the models' files have the same contents, whatever their paths."""
     old, new = before.files, after.files
     if not (old.marks or new.marks):
         return before.fingerprints["model"] == after.fingerprints["model"]
-    return old.marks.keys() == new.marks.keys() and not changes_since(old.marks, new)
+    if len(old.marks) != len(new.marks):
+        return False
+    # The marks are in the order of their names, which a copy or a link need not keep.
+    return not changes_since(dict(zip(new.marks, old.marks.values(), strict=True)), new)
 
 
 def differences_of(

@@ -12,7 +12,12 @@ from autotune.files.study_file import Conditions, StudySpec
 from autotune.host.undo.applied import read_applied
 from autotune.knobs import Settings
 from autotune.study.mode import mode_of
-from autotune.study.plan.differences import describe_side, differences_of, has_same_files, sameness_warnings
+from autotune.study.plan.differences import (
+    describe_side,
+    differences_of,
+    has_same_files,
+    sameness_warnings,
+)
 from autotune.study.plan.gate import Gate, Side
 from autotune.study.plan.plan import Plan
 from autotune.study.plan.setup import Setup
