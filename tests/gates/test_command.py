@@ -60,10 +60,15 @@ def test_a_slower_candidate_fails_after_a_resume_and_every_view_shows_it():
     assert refused.value.message.startswith("The baseline, old.yaml: ")
 
 
-def test_a_candidate_that_does_not_start_fails_and_such_a_baseline_is_an_error():
+def test_a_candidate_that_does_not_start_fails():
     good, dead = toy_profile("good.yaml"), toy_profile("dead.yaml", workers=12)
     result = gate(dead, good, expect=3)
     assert "cannot start 12 workers" in result["failures"][0] and result["gain"] is None
+
+
+@pytest.mark.release
+def test_a_baseline_that_does_not_start_is_an_error():
+    good, dead = toy_profile("good.yaml"), toy_profile("dead.yaml", workers=12)
     said = autotune("verify", good, "--against", dead, "--trust", expect=1).stderr
     assert "The baseline, dead.yaml: " in said and "cannot start 12 workers" in said
 
