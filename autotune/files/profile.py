@@ -60,7 +60,7 @@ class Gain(Record):
 
 class Evidence(Record):
     confirmed: Flag = False
-    """Whether fresh pairs of starts confirmed these settings."""
+    """Whether fresh pairs of runs confirmed these settings."""
     engine: Text | None = None
     """What served the model."""
     embedded_engine: Flag = False
@@ -78,7 +78,7 @@ class Evidence(Record):
     score: Number | None = None
     """What the settings scored, in the objective's unit, so that `verify` can say if it fell."""
     pairs: Whole | None = None
-    """The pairs of starts that the gain comes from."""
+    """The pairs of runs that the gain comes from."""
     notes: tuple[Text, ...] = ()
     """What to know before shipping it."""
     model_fingerprint: Text | None = None
