@@ -19,6 +19,7 @@ from autotune.study.objective import Objective, objective_named
 from autotune.study.plan.attachment import Attachment
 from autotune.study.plan.budget import Budget
 from autotune.study.plan.gate import Gate
+from autotune.study.plan.inheritance import Inheritance
 from autotune.study.plan.recorded import Recorded
 from autotune.study.space.space import Space
 
@@ -52,6 +53,7 @@ class Plan:
     streamed: bool = False  # its replies are a language model's tokens
     gate: Gate | None = None  # if this is the candidate's plan in `verify --against`
     recorded: Recorded | None = None  # by the profile of a verification
+    built_on: Inheritance | None = None  # what --from took
 
     @property
     def objective(self) -> Objective:

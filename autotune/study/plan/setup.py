@@ -41,6 +41,7 @@ from autotune.study.plan import mix
 from autotune.study.plan.access import check_variables, client_host_of, let_in
 from autotune.study.plan.budget import Budget
 from autotune.study.plan.demand import demand_of
+from autotune.study.plan.inheritance import Inheritance
 from autotune.study.plan.plan import (
     MODEL_SECONDS,
     Command,
@@ -76,6 +77,7 @@ class Setup:
     command: Command = ()
     earlier: Plan | None = None  # of the study that it resumes
     client: ClientHost | None = None  # if the load comes from another machine
+    built_on: Inheritance | None = None
 
     @property
     def writes_knobs(self) -> bool:
@@ -114,13 +116,16 @@ class Setup:
         known = [*knobs, *(state.knob() for state in kernel)]
         left_out = left_out_of(space, (k for k in known if k.name not in untunable), spec)
         guesses, record = self._guesses(space, cpus, placement), describe_host(self.host)
+        space = replace(space, guesses=tuple(guesses))
+        built_on = self.built_on and self.built_on.for_study(spec, space)
         seconds = server.demo.budget_s if server.demo and not spec.trials else MODEL_SECONDS
         return Plan(
             spec=spec,
             asked=self.asked.plain(),
             engine=server.engine,
             host=record,
-            space=replace(space, guesses=tuple(guesses)),
+            space=built_on.lessons.widened(space) if built_on else space,
+            built_on=built_on,
             budget=Budget.of(spec.trials, spec.time_budget, seconds),
             fingerprints={
                 "model": server.fingerprint(),
@@ -146,6 +151,15 @@ class Setup:
                 *mix.problems(spec),
             ),
         )
+
+    def building_on(self, taken: Inheritance) -> "Setup":
+        """Fits the knobs of an old study file to those that the server has now."""
+        pool = self.pools.server
+        own = self._server_knobs(self.topology.usable_count(pool))
+        knobs = [*own, allocator_knob(), *placement_knobs(self.topology, pool)]
+        fitted = taken.fitted_knobs(self.spec, self.document, knobs)
+        spec, asked = (each.model_copy(update=fitted) for each in (self.spec, self.asked))
+        return replace(self, spec=spec, asked=asked, built_on=taken)
 
     def _kernel_knobs(self) -> list[KnobState]:
         """Surveys the kernel, less the optional knobs that it lacks and nobody asked for."""
@@ -209,6 +223,7 @@ def set_up(
     *,
     dry_run: bool = False,
     opened: Server | None = None,
+    built_on: Inheritance | None = None,
 ) -> Setup:
     """Checks everything that can be checked without starting a server.
 
@@ -263,7 +278,7 @@ def set_up(
         rows = max([resolved.max_rows or rows, *(part.max_rows or 0 for part in load.mix)])
         resolved = resolved.model_copy(update={"max_rows": rows})
     may_refuse = earlier.may_refuse if earlier else objective.may_refuse(asked)
-    return Setup(
+    setup = Setup(
         spec=spec.model_copy(update={"server": resolved}),
         asked=asked,
         document=document,
@@ -280,6 +295,8 @@ def set_up(
         earlier=earlier,
         client=client,
     )
+    built_on = earlier.built_on if earlier else built_on
+    return setup.building_on(built_on) if built_on else setup
 
 
 def _seed(asked: StudySpec, earlier: Plan | None) -> int:
