@@ -1,14 +1,16 @@
 """Connects a study to its client host, once the user has agreed to what that opens."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from rich.console import Console
 
 from autotune.cli.output import open_console
+from autotune.cli.study_flags import StudyFlags
 from autotune.errors import BadInput, Problem
 from autotune.load.remote.client_host import is_this_machine
+from autotune.report.progress import Progress
 from autotune.report.terminal import say
 from autotune.study.plan.setup import Setup
 from autotune.study.trial.ports import why_open_to_all
@@ -20,28 +22,32 @@ _SAME_MACHINE = Problem(
 )
 
 
-def exposure_warnings(setup: Setup) -> list[Problem]:
-    """Says for the plan that others will be able to reach the trials, if they will."""
-    exposure = why_open_to_all(setup)
-    return [exposure] if exposure else []
-
-
 @contextmanager
-def connected(setup: Setup, console: Console, *, yes: bool) -> Iterator[list[Problem]]:
-    """Keeps the study's client host connected, and gives warnings for the plan."""
-    client = setup.client
-    assert client
+def connected(
+    setups: Sequence[Setup], flags: StudyFlags, console: Console, progress: Progress
+) -> Iterator[list[Problem]]:
+    """Keeps the client host of these setups connected, and gives warnings for the plan.
+
+    Without a client host, or in a dry run, it starts nothing.
+    """
+    client, exposure = setups[0].client, next(filter(None, map(why_open_to_all, setups)), None)
+    warnings = [exposure] if exposure else []
+    if not client or flags.dry_run:
+        yield warnings
+        return
     has_terminal = bool(sys.stdin and sys.stdin.isatty())
-    if exposure := why_open_to_all(setup):
-        if not yes:
-            _ask(console, exposure, has_terminal=has_terminal)
-        client.may_listen_everywhere = True
     with closing(client):
-        facts = client.connect(may_prompt=has_terminal)
+        with progress.paused():
+            if exposure and not flags.yes:
+                _ask(console, exposure, has_terminal=has_terminal)
+            client.may_listen_everywhere = bool(exposure)
+            facts = client.connect(may_prompt=has_terminal)
         where = "every interface" if exposure else f"{client.address} only"
         cpus = counted(facts.cpus, "CPU")
         say(console, f"Connected to {client.name}, which has {cpus}. Runs listen on {where}.")
-        yield exposure_warnings(setup) + ([_SAME_MACHINE] if is_this_machine(facts) else [])
+        if is_this_machine(facts):
+            warnings.append(_SAME_MACHINE)
+        yield warnings
 
 
 def _ask(console: Console, exposure: Problem, *, has_terminal: bool) -> None:

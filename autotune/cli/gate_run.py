@@ -3,18 +3,20 @@
 import copy
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from rich.console import Console
 from typer import Exit
 
+from autotune.cli.client_host import connected
 from autotune.cli.gate_flags import TWINS, GateFlags, spelling
 from autotune.cli.markdown_file import append_summary, check_appendable
 from autotune.cli.output import open_console, print_json
 from autotune.cli.study_document import override
 from autotune.cli.study_flags import KEYS, StudyFlags
 from autotune.cli.study_run import say_stopped
+from autotune.deploy.client_cpus import with_client_at
 from autotune.deploy.profiles import load_profile
 from autotune.deploy.trust import needs_trust, require_trust
 from autotune.discover.live import check_live
@@ -58,11 +60,13 @@ def run_gate_command(
     if earlier and not earlier.plan.gate:
         raise BadInput(f"{folder.name} is a study, and no gate.", "Give another --name.")
     try:
-        with watching(console) as progress:
+        with watching(console) as progress, ExitStack() as stack:
             sides = _sides(profile, gate, flags, earlier, progress.say, trusted=trusted)
             setup, live = sides.candidate.setup, []
             if not (earlier and earlier.verdict):
                 live = check_live(setup.host, setup.spec.server, flags.beside_live or flags.dry_run)
+                both = (setup, sides.baseline.setup)
+                live += stack.enter_context(connected(both, flags, console, progress))
             if flags.dry_run:
                 _, plan = plans = sides.plans(live)
                 if earlier:
@@ -107,6 +111,7 @@ def _sides(
     """Reads both profiles, and checks all that can be checked without starting a server."""
     max_drop, old_label = gate.allowed_drop(), gate.against or label
     new, old = load_profile(label), _load_baseline(old_label)
+    new, old = (with_client_at(profile, flags.client_host) for profile in (new, old))
     if not (new.server or flags.server):
         raise BadInput(f"{label} names no server to measure.", "Add --server and --model.")
     _require_trust({label: new, old_label: old}, flags, trusted=trusted)
@@ -119,6 +124,7 @@ def _sides(
         old_document = _baselines_document(old, document, host, gate, flags)
         put_under_load_of(candidate, old_document)
         baseline = set_up(old_document, host, baselines_plan(earlier), tell, dry_run=flags.dry_run)
+    baseline = replace(baseline, client=candidate.client)  # one connection serves both
     refuse_unlike_replies(baseline, candidate)
     if old_label == label and baseline.spec.server == candidate.spec.server:
         _refuse_lone_flag(label, gate, flags)

@@ -9,6 +9,7 @@ from autotune.cli.output import open_console
 from autotune.cli.sources import is_profile
 from autotune.cli.study_document import drop_displaced
 from autotune.cli.study_flags import StudyFlags
+from autotune.deploy.client_cpus import with_client_at
 from autotune.deploy.profiles import load_profile
 from autotune.deploy.trust import require_trust
 from autotune.errors import BadInput
@@ -68,6 +69,7 @@ def _take(word: str, begun: StoredStudy | None, flags: StudyFlags, host: Host) -
             raise
         taken, to_trust = stored, None if _is_own(begun, flags) else _as_profile(stored)
     if to_trust:
+        to_trust = with_client_at(to_trust, flags.client_host)
         if to_trust.server:
             refuse_unread_keys(to_trust.server)
         console = open_console(stderr=flags.json)
@@ -114,7 +116,12 @@ def _as_profile(taken: Inheritance) -> Profile | None:
         return None
     spec = Document(data=deepcopy(taken.study_file)).check(StudySpec)
     return Profile.model_construct(
-        format=FORMAT, settings={}, server=spec.server, load=spec.load, baseline=spec.baseline
+        format=FORMAT,
+        settings={},
+        server=spec.server,
+        load=spec.load,
+        baseline=spec.baseline,
+        client_host=spec.client_host,
     )
 
 

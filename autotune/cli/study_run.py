@@ -10,7 +10,7 @@ from typing import NoReturn
 from rich.console import Console
 from typer import Exit
 
-from autotune.cli.client_host import connected, exposure_warnings
+from autotune.cli.client_host import connected
 from autotune.cli.output import open_console, print_json
 from autotune.cli.repeat import spelled_flags
 from autotune.cli.study_flags import StudyFlags
@@ -101,11 +101,8 @@ def run_study(
                 else check_live(host, setup.spec.server, flags.beside_live or flags.dry_run)
             )
 
-            if flags.dry_run:
-                live += exposure_warnings(setup)
-            elif setup.client and not finished:
-                with progress.paused():
-                    live += stack.enter_context(connected(setup, console, yes=flags.yes))
+            if not finished:
+                live += stack.enter_context(connected([setup], flags, console, progress))
 
             def plan_with(problems: list[Problem]) -> Plan:
                 return make_plan(setup, [*problems, *live])

@@ -52,7 +52,7 @@ def require_trust(
         for name, text in profile.load.reading_headers.items():
             say(f"  {name}: {text}")
     if sends_load and profile.client_host:
-        say("The profile has your ssh log in to a client host, and sends it the requests:")
+        say(f"The {what} has your ssh log in to a client host, and sends it the requests:")
         say(f"  {profile.client_host}")
     if not trusted and needs_trust(profile, sends_load=sends_load):
         raise BadInput(

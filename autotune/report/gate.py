@@ -152,5 +152,6 @@ def gate_json(study: StoredStudy) -> dict[str, Any]:
         "load": plan.spec.load.plain(),
         "server_cpus": plan.spec.server_cpus,
         "client_cpus": plan.spec.client_cpus,
+        "client_host": plan.spec.client_host,
         "notes": [*(f"{label}: {text}" for label, text in caveats), *_notes(study)],
     }

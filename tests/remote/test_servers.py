@@ -140,6 +140,23 @@ def test_a_profile_is_verified_in_switched_blocks(machines):
     assert CLIENT in asked("peer")
 
 
+def test_a_gate_measures_both_sides_over_one_connection(known_scores, machines):
+    remote_study()
+    Path(as_profile(settings={"workers": 4})).rename("old.yaml")
+    words = ("verify", as_profile(settings={"workers": 1}), "--against", "old.yaml", "--trust")
+    assert f"Client on {NAME}" in machines.autotune(*words, expect=3)
+    assert set(asked("pid")) == set(asked("pid", peer=CLIENT))
+    assert len(machines.ssh_calls()) == 1
+    wait_until(machines.has_nothing_left)
+
+
+def test_the_client_host_of_anothers_study_is_shown_before_it_is_built_on(machines):
+    machines.autotune(*remote_study(), "--name", "old", "--results-dir", "theirs")
+    said = machines.autotune("study", "--from", "theirs/old", expect=2)
+    assert f"log in to a client host, and sends it the requests: {NAME}" in said
+    assert len(machines.ssh_calls()) == 1
+
+
 def test_sustained_runs_and_the_sweep_come_from_the_client_host(known_scores, machines):
     words = remote_study(trials=2, time_budget="10m")
     result = machines.autotune_json(*words, env={"TOY_STARTS_ARE_SLOW": "1"})
