@@ -21,14 +21,14 @@ def on_all_cpus(profile: Profile) -> Profile:
 def with_client_at(profile: Profile, client_host: str | None) -> Profile:
     """Readies a profile for the flag --client-host, if it is given.
 
-    The flag replaces the profile's own host, which then needs no trust. A client that moves to
-    or from this host changes what the server is left with, unless its pool was chosen.
+    The flag replaces the profile's own host, which then needs no trust. A client that leaves
+    this host frees its CPUs for the server, unless the server's pool was chosen.
     """
     if not client_host:
         return profile
-    moves = bool(profile.client_host) == (client_host.lower() == NO_CLIENT_HOST)
+    leaves = profile.client_cpus and client_host.lower() != NO_CLIENT_HOST
     is_chosen = bool(profile.evidence and profile.evidence.pool_chosen)
-    if moves and not is_chosen and (profile.client_cpus or profile.client_host):
+    if leaves and not is_chosen:
         profile = on_all_cpus(profile)
     return profile.model_copy(update={"client_host": None})
 

@@ -41,7 +41,7 @@ def test_verify_has_every_flag_of_study_but_those_of_the_search():
         "storage",
         "worker_timeout",
         "storage_wait",
-        *("attach", "url", "yes", "metrics"),
+        *("attach", "url", "metrics"),
         *(f"metrics_{name}" for name in ("requests", "latency", "errors", "unit")),
     }
 

@@ -78,13 +78,13 @@ def test_a_profiles_client_host_is_shown_and_needs_trust():
     ("keys", "flag", "kept"),
     [
         ({"client_cpus": "1"}, "mine", None),
-        ({"client_host": "theirs"}, "none", None),
+        ({"client_host": "theirs"}, "none", "0"),
         ({"client_host": "theirs"}, "mine", "0"),
         ({"client_cpus": "1"}, "none", "0"),
         ({}, "mine", "0"),
     ],
 )
-def test_a_profiles_pool_is_chosen_again_only_when_its_client_moves(keys, flag, kept):
+def test_a_profiles_pool_is_chosen_again_only_when_its_client_leaves(keys, flag, kept):
     profile = load_profile(profile_file(server_cpus="0", **keys))
     assert with_client_at(profile, flag).server_cpus == kept
 

@@ -24,15 +24,15 @@ class Listener:
     inode: int
 
 
-def free_ports(count: int, host: str | None = None) -> list[int]:
-    """Returns `count` ports that are free now, on loopback or on `host`.
+def free_ports(count: int, *, everywhere: bool = False) -> list[int]:
+    """Returns `count` ports that are free now, on loopback or else `everywhere`.
 
     All are held until the last is chosen, so that no two are the same.
     """
     with ExitStack() as held:
         probes = [held.enter_context(socket.socket()) for _ in range(count)]
         for probe in probes:
-            probe.bind((host or LOOPBACK, 0))
+            probe.bind(("" if everywhere else LOOPBACK, 0))
         return [probe.getsockname()[1] for probe in probes]
 
 

@@ -260,7 +260,7 @@ def start_containers(
         options.append(mount_option(Bind(str(sockets), str(sockets), read_only=False)))
     children: list[Child] = []
     with ExitStack() as on_failure:
-        ports = free_ports(len(launch.processes), launch.processes[0].open_at)
+        ports = free_ports(len(launch.processes), everywhere=bool(launch.processes[0].open_at))
         for replica, (process, port) in enumerate(zip(launch.processes, ports, strict=True)):
             symbols = {
                 Symbol.FILES: str(files),

@@ -319,7 +319,7 @@ def start_server(
     write_files(folder, launch, user)
     children: list[Child] = []
     with ExitStack() as on_failure:
-        ports = free_ports(len(launch.processes), first.open_at)
+        ports = free_ports(len(launch.processes), everywhere=bool(first.open_at))
         for replica, (process, port) in enumerate(zip(launch.processes, ports, strict=True)):
             symbols = {Symbol.FILES: str(folder), Symbol.PORT: str(port)} | {
                 symbol: str(folder / f"{symbol.value}-{replica}")
