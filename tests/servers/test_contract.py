@@ -128,6 +128,15 @@ def test_real_clients_get_a_port_of_the_real_server(spec):
     assert server.explain("") is None
 
 
+def test_a_client_host_gets_a_port_on_its_address_or_a_reason_why_not(spec):
+    server = open_server(spec)
+    if mode_of(spec).has_client:
+        share = replace(SHARE, open_at="192.0.2.1")
+        (process,) = server.launch(normalise({}, knobs_of(server, 4)), share).processes
+        assert process.address is Symbol.PORT
+        assert "192.0.2.1" in str([process.argv, process.env]) or server.why_not_one_address()
+
+
 @pytest.mark.parametrize("replicas", [1, 2])
 @pytest.mark.parametrize(
     "spec",
