@@ -6,6 +6,7 @@ OFF_ITS_CPUS = "The server left its CPUs"  # how that warning starts, by which a
 UNEVEN_WORKERS = "The load reached the server unevenly"  # likewise
 CLIENT_IS_FULL = "The client is the limit"  # likewise
 CLIENT_HELD_BACK = "Requests waited in the client"  # likewise
+DISTURBED = ("The hypervisor took", "A CPU quota throttled", "Other processes used")
 
 
 @dataclass(frozen=True)

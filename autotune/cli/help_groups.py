@@ -21,7 +21,7 @@ GROUPS = {
     ),
     "Language models": "prompt_tokens output_tokens shared_prefix",
     "Headers and TLS": "header cacert tls_name insecure",
-    "CPUs and GPUs": "server_cpus client_cpus gpus",
+    "CPUs and GPUs": "server_cpus client_cpus client_host gpus",
     "A running server": (
         "attach url metrics metrics_requests metrics_latency metrics_errors metrics_unit yes"
     ),

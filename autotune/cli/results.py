@@ -133,13 +133,15 @@ def compare(
 
 
 def _side(item: str, opened: Callable[[str], "StoredStudy"], results: Path) -> "Side":
+    from autotune.deploy.model_changes import profile_caveats
     from autotune.deploy.profiles import load_profile
     from autotune.report.compare import Side
 
     name, _, trial = item.rpartition(":")
     if not (trial.isdecimal() or trial in ("baseline", "best")) or (name and Path(item).is_file()):
         if is_profile(item, results):
-            return Side(item, load_profile(item).settings)
+            profile = load_profile(item)
+            return Side(item, profile.settings, profile=profile, caveats=profile_caveats(profile))
         if name:
             raise BadInput(f"{item}: {trial} is no trial.", "Give a number, baseline or best.")
         name, trial = item, "best"
@@ -162,6 +164,7 @@ def report(
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Write it as one page, which needs no network.")
     ] = None,
+    markdown: o.Markdown = None,
     force: o.Force = False,
     target_rate: Annotated[
         str | None, o.text_flag("R", "Count the hosts for this many requests a second.")
@@ -187,6 +190,13 @@ def report(
 
     target = _target(target_rate, headroom, host_cost)
     stored, console = open_study(results_dir, study, storage), open_console(stderr=json)
+    if stored.plan.gate or markdown is not None:
+        from autotune.cli.gate_report import report_gate
+
+        if target:
+            remedy = "Give --target-rate for a study or a plain verification, without --markdown."
+            raise BadInput("A gate's report does not count hosts.", remedy)
+        return report_gate(stored, html=html, markdown=markdown, force=force, as_json=json)
     sizing = sizing_of(stored, target) if target else None
     sign = stored.plan.objective.sign
     effects, edge = knob_effects(stored.store, stored.plan.space, sign), frontier(stored.runs, sign)

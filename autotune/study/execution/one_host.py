@@ -103,6 +103,7 @@ def lab_for(store: Store, plan: Plan, runner: Runner, watcher: Watcher, started_
         rehearsal_starts=runner.rehearsal_starts,
         block_rules=block_rules_of(plan),
         least_baseline_runs=RUNS_FOR_SIZING if plan.objective.chooses_rate else 1,
+        lessons=plan.built_on.lessons if plan.built_on else None,
     )
 
 
