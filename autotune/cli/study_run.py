@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +10,7 @@ from typing import NoReturn
 from rich.console import Console
 from typer import Exit
 
+from autotune.cli.client_host import connected
 from autotune.cli.output import open_console, print_json
 from autotune.cli.repeat import spelled_flags
 from autotune.cli.study_flags import StudyFlags
@@ -83,7 +84,7 @@ def run_study(
         earlier.refuse_if_attached()
     finished = bool(earlier and earlier.verdict)
     try:
-        with watching(console) as progress:
+        with watching(console) as progress, ExitStack() as stack:
             before = earlier.plan if earlier else None
             before = for_this_host(before) if before and sharing else before
             setup = set_up(
@@ -99,6 +100,9 @@ def run_study(
                 if finished
                 else check_live(host, setup.spec.server, flags.beside_live or flags.dry_run)
             )
+
+            if not finished:
+                live += stack.enter_context(connected([setup], flags, console, progress))
 
             def plan_with(problems: list[Problem]) -> Plan:
                 return make_plan(setup, [*problems, *live])
@@ -127,7 +131,7 @@ def run_study(
                 done = run_on_this_host(setup, plan_with, folder, progress, started_at=started_at)
     except KeyboardInterrupt:
         with suppress(OSError):  # the terminal may be what went away
-            _say_stopped(console, folder_of(results, name) if name else None, bool(sharing))
+            say_stopped(console, folder_of(results, name) if name else None, shared=bool(sharing))
         raise Exit(130) from None
     end_with_verdict(console, done, as_json=flags.json)
 
@@ -141,7 +145,7 @@ def end_with_verdict(console: Console, done: StoredStudy, *, as_json: bool) -> N
     raise Exit(done.verdict.exit_code if done.verdict else 1)
 
 
-def _say_stopped(console: Console, folder: Path | None, shared: bool) -> None:
+def say_stopped(console: Console, folder: Path | None, *, shared: bool) -> None:
     say(console, "\nStopped. The host is as it was, and finished runs are kept.")
     if shared:
         say(console, "Other workers go on. To join again, repeat the command.")
