@@ -72,7 +72,7 @@ def drop_displaced(data: dict[str, Any], given: dict[str, Any]) -> None:
         if isinstance(section, dict):
             for key in _DISPLACES[name]:
                 section.pop(key, None)
-    load, objective = document.data.get("load"), given.get("objective")
+    load, objective = data.get("load"), given.get("objective")
     if (
         isinstance(load, dict)
         and objective in OBJECTIVES

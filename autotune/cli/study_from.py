@@ -152,7 +152,8 @@ def _drop_what_gives_way(old: dict[str, Any], new: dict[str, Any], flags: StudyF
     """Drops the old keys that would contradict the new file's, as those of flags are dropped."""
     server, load = _section(new, "server"), _section(new, "load")
     given = {key: value for key, value in (server | load).items() if value}
-    drop_displaced(old, given | ({"server_binary": True} if "binary" in given else {}))
+    as_flags = {"server_binary": given.get("binary"), "objective": new.get("objective")}
+    drop_displaced(old, given | {name: value for name, value in as_flags.items() if value})
     if given.keys() & {"command", "entry"}:  # which run in the folder of their own file
         _section(old, "server").pop("directory", None)
     if given.keys() & set(GENERATED_PROMPT_KEYS):
