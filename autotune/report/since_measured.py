@@ -27,7 +27,7 @@ def verification_caveats(study: StoredStudy) -> list[tuple[str, str]]:
             "A gain is only over the baseline's settings on this same model. To compare two "
             "models, give --against-model."
         )
-        rows.append(("Changed", text))
+        rows.append(("New model", text))
     if speed := _speed_text(study):
         rows.append(("Recorded", speed))
     if study.plan.verifies and paired:

@@ -179,6 +179,9 @@ class Mode(ABC):
     def check_model(self, fingerprint: str) -> None:
         """Ends the study if a start would no longer load the model that it began with."""
 
+    def wait_for_gpu_memory(self) -> None:
+        """Waits until the server of its last run has given its GPUs' memory back."""
+
     def rehearsal_starts(self) -> float:
         """Estimates what a rehearsal costs, in ordinary starts. It is 0 where none is needed."""
         return 0  # what ships is what a trial starts, and no other client can reach it

@@ -42,7 +42,7 @@ def test_the_speed_is_set_against_the_recorded_one_where_they_compare():
     p99 = {"objective": "p99", "load": {"request_rate": 5}}
     assert "50% slower" in caveats(Recorded(score=10), 20, **p99)["Recorded"]
     other_load = caveats(Recorded("m has changed", 100, unlike=("load",)), 64)
-    assert "another load" in other_load["Recorded"] and "m has changed" in other_load["Changed"]
+    assert "another load" in other_load["Recorded"] and "m has changed" in other_load["New model"]
     assert "records no speed" in caveats(Recorded("m has changed"), 64)["Recorded"]
 
 

@@ -82,11 +82,14 @@ class RequestMode(Mode):
         each = self.server.batches(settings)
         return replace(each, at_once=each.at_once * replicas_in(settings, self.server.spec))
 
+    def wait_for_gpu_memory(self) -> None:
+        if self._last:
+            self._last.wait_for_gpu_memory()
+
     @contextmanager
     def started(self, start: Start) -> Iterator[Measurable]:
         limits = self.spec.memory_limit, self.spec.gpu_memory_limit
-        if self._last:
-            self._last.wait_for_gpu_memory()
+        self.wait_for_gpu_memory()
         refuse_too_large(self, start)
         with start.owner.running(start.launch, start.log, *limits) as running:
             self._last = running

@@ -52,6 +52,8 @@ class TwoSides:
     def measure(self, run: Run, rival: float | None) -> Outcome:
         """Measures a run on a fresh start of its side."""
         self._judge.arm = run.arm
+        for side in (self._sides.baseline, self._sides.candidate):
+            side.setup.mode.wait_for_gpu_memory()  # a start waits only for its own side's last
         outcome = self._of_baseline(run) if run.arm == "baseline" else self._of_candidate(run)
         self._sides.refuse_unlike_requests()  # some servers describe their model only once started
         return outcome
