@@ -17,7 +17,7 @@ from autotune.deploy.process_needs import ungranted_huge_pages
 from autotune.deploy.shell import commands, container_commands
 from autotune.errors import Problem, RunFailed
 from autotune.files.profile import Profile
-from autotune.host.knobs.kernel import survey
+from autotune.host.knobs.kernel_state import survey
 from autotune.host.machine.describe import describe_host, shape_differences
 from autotune.host.permissions.private import private_folder, replace_private
 from autotune.host.process.spawn import account, binding, command_line, environment
@@ -31,7 +31,7 @@ _CODE_FD = 7  # sh can close only those below 10
 
 
 def differences(profile: Profile, host: Host) -> list[Problem]:
-    """How this host is not as the profile was measured."""
+    """Lists how this host differs from the one on which the profile was measured."""
     problems, states = [], {state.name: state for state in survey(host)}
     for row, wanted in kernel_settings(profile):
         state, has = states[row.name], f"the profile has {spell(wanted)}"
@@ -81,13 +81,13 @@ def place(launch: Launch, host: Host, port: int) -> dict[Symbol, str]:
 def start(
     deployment: Deployment, symbols: Mapping[Symbol, str], arguments: Sequence[str]
 ) -> NoReturn:
-    """One server takes our place. For more than that, the code of start.sh does."""
+    """Replaces this process with the server, or with the code of start.sh if it needs watching."""
     launch, first = deployment.launch, deployment.process
     files, step = shlex.quote(symbols[Symbol.FILES]), deployment.server.port_step
     if launch.container:
         code = container_commands(launch, files, symbols[Symbol.PORT], step)
     elif len(launch.processes) == 1 and first.address is not Symbol.INPUT:
-        become(replace(first, argv=(*first.argv, *arguments)), symbols)
+        _exec(replace(first, argv=(*first.argv, *arguments)), symbols)
     else:
         bound = [  # they inherit their traits from us
             replace(
@@ -100,16 +100,17 @@ def start(
     handle = os.memfd_create("replicas")
     os.write(handle, os.fsencode(f"set -e\nexec {_CODE_FD}<&-\n{code}"))
     os.set_inheritable(os.dup2(handle, _CODE_FD), True)
-    become(Process(("/bin/sh", f"/proc/self/fd/{_CODE_FD}", *arguments), user=first.user), {})
+    _exec(Process(("/bin/sh", f"/proc/self/fd/{_CODE_FD}", *arguments), user=first.user), {})
 
 
-def become(process: Process, symbols: Mapping[Symbol, str]) -> NoReturn:
-    """The server takes over our pid, so a supervisor's signals and its exit code pass unchanged."""
-    argv, env, user = (
-        command_line(process, symbols),
-        environment(process, symbols),
-        account(process),
-    )
+def _exec(process: Process, symbols: Mapping[Symbol, str]) -> NoReturn:
+    """Replaces this process with another, as its user and in its folder.
+
+    It takes over our pid, so a supervisor's signals and its exit code pass unchanged.
+    """
+    argv = command_line(process, symbols)
+    env = environment(process, symbols)
+    user = account(process)
     sys.stdout.flush()
     sys.stderr.flush()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that

@@ -55,7 +55,7 @@ def find_live(host: Host, command: Sequence[str] = ()) -> list[Live]:
             found[pid] = Live(pid, kind, kind_named(kind).title)
         elif argv and program and _starts_with(argv, program) and _listens(pid):
             found[pid] = Live(pid, ANY_OTHER_KIND, os.path.basename(argv[program_index(argv)]))
-    return [live for pid, live in found.items() if _counts(pid, host, found)]
+    return [live for pid, live in found.items() if _is_of_concern(pid, host, found)]
 
 
 def _starts_with(argv: Sequence[str], program: list[str]) -> bool:
@@ -70,8 +70,11 @@ def _listens(pid: int) -> bool:
         return False
 
 
-def _counts(pid: int, host: Host, found: dict[int, Live]) -> bool:
-    """Not a trial, a part of another that was found, or a process of another host root."""
+def _is_of_concern(pid: int, host: Host, found: dict[int, Live]) -> bool:
+    """Says whether a process is a live server in its own right.
+
+    A trial is not, nor is a part of another that was found, or a process of another host root.
+    """
     root, elder = None, pid
     while status := status_of(elder):
         with suppress(OSError):
@@ -105,7 +108,7 @@ def cpus_at_work(host: Host, found: Sequence[Live]) -> list[float]:
 
 
 def check_live(host: Host, spec: ServerSpec, beside_live: bool) -> list[Problem]:
-    """BadInput beside a busy server, unless that was asked for."""
+    """Warns of each live server, and refuses to work beside a busy one unless `beside_live`."""
     if not (found := find_live(host, spec.command)):
         return []
     problems = []
