@@ -5,6 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from autotune.cli.header_flags import replace_secrets
 from autotune.cli.output import open_console
 from autotune.cli.sources import is_profile
 from autotune.cli.study_document import drop_displaced
@@ -40,6 +41,8 @@ def build_on(word: str, flags: StudyFlags, host: Host) -> tuple[Document, Inheri
     name = flags.name or document.data.get("name")
     begun = _study_named(str(name), flags) if name else None
     taken = _take(word, begun, flags, host)
+    for note in replace_secrets(Document(data=taken.study_file)):  # since it is to be stored
+        say(open_console(stderr=True), note, "yellow")
     old = deepcopy(taken.study_file)
     _refuse_other_server(taken, flags.server or _section(document.data, "server").get("kind"))
     _drop_what_gives_way(old, document.data, flags)
@@ -57,7 +60,7 @@ def _study_named(name: str, flags: StudyFlags) -> StoredStudy | None:
 def _take(word: str, begun: StoredStudy | None, flags: StudyFlags, host: Host) -> Inheritance:
     """Reads the source. A study that has `begun` keeps what it took, and can do without it."""
     stored = begun.plan.built_on if begun else None
-    if begun and (begun.name == _name_in(word) or _has_another_source(begun, word)):
+    if begun and _would_be_replaced(begun, word, flags.results_dir):
         raise BadInput(
             f"There is a study {begun.name} already, and --from would start a new one.",
             "Give another --name.",
@@ -77,15 +80,15 @@ def _take(word: str, begun: StoredStudy | None, flags: StudyFlags, host: Host) -
     return taken
 
 
-def _name_in(word: str) -> str:
-    return Path(word).name
-
-
-def _has_another_source(begun: StoredStudy, word: str) -> bool:
+def _would_be_replaced(begun: StoredStudy, word: str, results: Path) -> bool:
+    """Says whether a study is the source itself, or has runs and was not built on that source."""
+    source = Path(word) if "/" in word else results / word
+    if source.resolve() == begun.folder.resolve():
+        return True
     if begun.never_served or not any(run.finished for run in begun.runs):
         return False  # it is begun afresh
     stored = begun.plan.built_on
-    return not stored or _name_in(stored.name) != _name_in(word)
+    return not stored or Path(stored.name).name != source.name
 
 
 def _read(word: str, flags: StudyFlags, host: Host) -> tuple[Inheritance, Profile | None]:
@@ -149,7 +152,8 @@ def _drop_what_gives_way(old: dict[str, Any], new: dict[str, Any], flags: StudyF
     """Drops the old keys that would contradict the new file's, as those of flags are dropped."""
     server, load = _section(new, "server"), _section(new, "load")
     given = {key: value for key, value in (server | load).items() if value}
-    drop_displaced(old, given | ({"server_binary": True} if "binary" in given else {}))
+    as_flags = {"server_binary": given.get("binary"), "objective": new.get("objective")}
+    drop_displaced(old, given | {name: value for name, value in as_flags.items() if value})
     if given.keys() & {"command", "entry"}:  # which run in the folder of their own file
         _section(old, "server").pop("directory", None)
     if given.keys() & set(GENERATED_PROMPT_KEYS):

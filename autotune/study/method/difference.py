@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autotune.knobs import Settings
-from autotune.study.method.model.axes import Array, Axes
+from autotune.study.method.model.axes import Array, Axes, distances
 
 # Prior sizes, as logarithms.
 LEVEL = 10.0  # free, as a new model or host may be any number of times faster
@@ -28,7 +28,7 @@ def difference_of(axes: Axes, points: Sequence[Settings], gaps: Array, noise: Ar
     """Fits the `gaps` that were measured at the first of the points, and predicts the others'."""
     x = axes.of(points)
     along = axes.in_logs(x) * axes.weights
-    apart = math.sqrt(3) * axes.distances(x, x) / WIGGLE_LENGTH
+    apart = math.sqrt(3) * distances(x, x, axes.weights) / WIGGLE_LENGTH
     shape = SLOPE**2 * along @ along.T + WIGGLE**2 * (1 + apart) * np.exp(-apart)
     fits = [_fitted(LEVEL**2 + size**2 * shape, gaps, noise) for size in SIZES]
     return max(fits, key=lambda fit: fit.evidence)
