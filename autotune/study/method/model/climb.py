@@ -21,7 +21,7 @@ MOVED_TOGETHER = (2, 2, 3, 3, 3, 4, 5)
 POWERS = (-1, -1, -1, 1)  # of the first count's factor, by which another follows it
 JITTER = 0.2  # of that power, so that values are rounded both ways
 FACTORS = (1.15, 1.4, 1.4, 2, 2, 3, 4)
-CHANGE_COST = 0.05  # the share of its promise that a point loses for each knob that it changes
+CHANGE_COST = 0.1  # the share of its promise that a point loses for each knob that it changes
 
 
 class Climb:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from autotune.study.method.model.axes import Array, Axes, distances
+from autotune.study.method.model.axes import CHOICE_WEIGHT, Array, Axes, distances
 
 # Prior sizes, in the surrogate's units.
 LEVEL = 3.0
 SLOPE = 0.3  # along the logarithm of a count
 CHOICE = 0.35
+FEW_CHOICES = 4  # axes; among more, each is expected to matter less
 WIGGLE = 0.025  # along one count
 JOINT = 0.03  # over all knobs together
 ROUGHNESS = 0.06  # between neighbours on a ridge, as where a batch just fills or just does not
@@ -28,7 +29,8 @@ class Process:
     def __init__(self, axes: Axes, x: Array, noise: Array, relevance: Array, effect: Array) -> None:
         """Takes for each count, from 0 to 1, how likely it is to matter and how much it does."""
         self._axes, self._x = axes, x
-        self._slopes = CHOICE * axes.weights
+        choices = np.count_nonzero(axes.weights == CHOICE_WEIGHT)
+        self._slopes = CHOICE * axes.weights / np.sqrt(max(choices / FEW_CHOICES, 1))
         self._slopes[axes.counts] = SLOPE * relevance
         self._wiggles = WIGGLE * relevance * effect
         self._roughness = np.zeros(len(axes.weights))

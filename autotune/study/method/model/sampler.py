@@ -22,7 +22,6 @@ from autotune.study.space.space import Space
 OPENING = 4  # runs before the model is asked, the baseline included
 RUNS_PER_COUNT = 0.75  # where there are many counts and no guesses
 LONGEST_OPENING = 10
-EXTRA = 1
 NOISE = 0.03
 FAR_NOISE = 0.1
 MOST_EXCESS = 2  # times a limit; further over it counts as no worse
@@ -163,7 +162,7 @@ class Sampler:
         if not self.space.guesses:
             return len(runs) < min(RUNS_PER_COUNT * counts.shape[1], LONGEST_OPENING)
         # A count that the guesses left alone may be the bottleneck that hid all they did.
-        is_first = len(runs) <= len(self.space.guesses) + EXTRA
+        is_first = len(runs) <= len(self.space.guesses) + 1  # the baseline
         return is_first and bool((counts == counts[0]).all(axis=0).any())
 
     def _most_promising(

@@ -8,14 +8,15 @@ import numpy as np
 from autotune.study.method.model.axes import Array, Axes
 
 MOST_TIED = 8  # counts that are considered together; the most relevant are taken
-MOST_TIES = 48
+MOST_TIES = 85  # all that five counts have
 # The powers of the counts in each form of tie, and the prior chance of the form.
 FORMS = {
     (1, 1): 0.5,  # copies x threads, against the cores
     (1, -1): 0.08,  # one stage's workers against the next one's
     (1, 1, 1): 0.25,  # processes x sessions x threads
-    (1, 1, -1): 0.04,  # copies x threads, against the workers that feed them
+    (1, 1, -1): 0.1,  # copies x threads, against the workers that feed them
     (1, 1, 1, 1): 0.03,
+    (1, 1, 1, -1): 0.04,
 }
 
 
