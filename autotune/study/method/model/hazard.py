@@ -26,6 +26,8 @@ class Hazard:
     def __init__(self, axes: Axes, runs: Sequence[Run], relevance: Array) -> None:
         self._axes, self._x = axes, axes.of([run.settings for run in runs])
         self._failed = np.array([run.state == "infeasible" for run in runs])
+        if self._failed.all():  # then a run that only broke a limit is on the better side
+            self._failed = np.isinf([run.excess for run in runs])
         # With nothing on one side there is no edge to find.
         self._is_known = self._failed.any() and not self._failed.all()
         if not self._is_known:
