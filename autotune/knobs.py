@@ -109,6 +109,7 @@ class Knob:
     default_of: str | None = None  # a knob whose baseline is this one's too, unless it is given one
     live: bool = False  # it takes effect at once, so it can be switched on a running server
     optional: bool = False  # it is among a study's settings only if it is searched or named
+    only_merges: bool = False  # all that it decides is how waiting requests are merged into batches
 
 
 def effective_value(knob: Knob, value: Value) -> Value:

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field, replace
 
 OFF_ITS_CPUS = "The server left its CPUs"  # how that warning starts, by which a report finds it
 UNEVEN_WORKERS = "The load reached the server unevenly"  # likewise
+CLIENT_IS_FULL = "The client is the limit"  # likewise
+HELD_IN_CLIENT = "Requests waited in the client"  # likewise
+OVERLOADED = "The server is overloaded"  # likewise
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,36 @@ class LlmFigures:
 
 
 @dataclass(frozen=True)
+class Activity:
+    """How a server's threads fared on its CPUs, as the kernel counts it."""
+
+    cpus: float  # that it may run on
+    cpu_quota: float | None  # the CPUs' worth of time that its control groups allow
+    waiting_threads: float  # the mean number that were ready to run, and had no CPU
+    nonstop_threads: float  # the mean number that all but never slept
+    kernel_share: float  # of its CPU time
+    page_faults_per_s: float  # those that read no disk
+    disk_faults_per_s: float
+    client_share: float  # of its CPUs' time, which autotune and its load took
+
+
+@dataclass(frozen=True)
+class Queue:
+    """What a server says of the model in which requests spent the most time."""
+
+    model: str
+    queue_ms: float  # a request's mean wait for the model
+    compute_ms: float  # and its mean time inside it
+    waiting_requests: float  # the mean number, in one replica
+    requests_per_batch: float
+    rows_per_batch: float
+    batch_limit: float | None  # the rows of a full batch. 0 if none are merged, None if unknown
+    # Of the load, if it is sent straight to this model:
+    shapes: float | None = None  # how many its requests have, rows apart
+    alike_in_a_row: float | None = None  # the mean number of requests before the shape changes
+
+
+@dataclass(frozen=True)
 class ServerUsage:
     cpu_s: float  # over the measured time only
     peak_memory_bytes: int
@@ -39,6 +72,7 @@ class ServerUsage:
     huge_page_bytes: int = 0
     gpu_memory_bytes: int | None = None  # the peak, over all its processes and devices
     gpu_load: float | None = None  # the mean share of time in which its devices were busy
+    activity: Activity | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +107,7 @@ class Measurement:
     parts: dict[str, "Measurement"] = field(default_factory=dict)  # of a mix, by name
     llm: LlmFigures | None = None
     goodput_per_s: float | None = None  # a language model's requests that kept every limit
+    queue: Queue | None = None
 
     @property
     def error_rate(self) -> float:

@@ -4,12 +4,12 @@ Limits, sorting, CSV, the tables and the page all read it, so a new metric is on
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import Flag, auto
 from statistics import fmean
 from typing import Any
 
-from autotune.measurement import Measurement
+from autotune.measurement import Activity, Measurement, Queue
 from autotune.units import format_number, format_size, parse_duration, parse_number, parse_size
 
 
@@ -144,6 +144,12 @@ def _token_time(time: str, **places: Place) -> list[Metric]:
     return rows
 
 
+def _evidence(path: str, record: type) -> list[Metric]:
+    """Makes a row for each figure of a record that only the findings read. All are averaged."""
+    paths = [f"{path}.{field.name}" for field in fields(record) if field.type is not str]
+    return [Metric(name, name, Unit(""), name, mean) for name in paths]
+
+
 def _cpus_busy(measurement: Measurement) -> float | None:
     return measurement.server.cpu_s / measurement.seconds if measurement.server else None
 
@@ -247,6 +253,8 @@ _ROWS = (
     Metric("steal", "Stolen", SHARE, "disturbance.steal", mean),
     Metric("throttled", "Throttled", SHARE, "disturbance.throttled", mean),
     Metric("neighbours", "Other processes", SHARE, "disturbance.other_processes", mean),
+    *_evidence("server.activity", Activity),
+    *_evidence("queue", Queue),
 )  # fmt: skip
 
 METRICS = {metric.name: metric for metric in _ROWS}

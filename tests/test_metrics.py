@@ -2,7 +2,15 @@
 
 from dataclasses import fields, is_dataclass
 
-from autotune.measurement import Disturbance, Latency, LlmFigures, Measurement, ServerUsage
+from autotune.measurement import (
+    Activity,
+    Disturbance,
+    Latency,
+    LlmFigures,
+    Measurement,
+    Queue,
+    ServerUsage,
+)
 from autotune.metrics import METRICS
 from autotune.study.runs.merge import merged_metrics
 from autotune.study.runs.run import Run
@@ -20,10 +28,11 @@ def measured(n):
         rows_per_batch=n,
         requests_sent=n,
         distinct_requests=n,
-        server=ServerUsage(n, n, n, n, n, n),
+        server=ServerUsage(n, n, n, n, n, n, Activity(*[n] * 8)),
         disturbance=Disturbance(n, n, n),
         llm=LlmFigures(*[Latency(n, n, n, n, n)] * 3, n, n, n, n, n, {"ttft.p99": n}),
         goodput_per_s=n,
+        queue=Queue("ranker", *[n] * 8),
     )
 
 

@@ -1,6 +1,6 @@
 """Encodes requests once, so that they can be sent to any address any number of times."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -20,6 +20,7 @@ from autotune.load.inputs.expected import classified_outputs, expected_outputs
 from autotune.load.inputs.generate import NeedsRequests
 from autotune.load.inputs.notes import notes_on
 from autotune.load.inputs.prompts import prompt_requests
+from autotune.load.inputs.request import Request
 from autotune.load.inputs.requests import make_requests
 from autotune.load.inputs.sentences import sentence_requests
 from autotune.load.inputs.wheels import with_wheels
@@ -110,6 +111,7 @@ class Traffic:
     expected: Mapping[bytes, tuple[TensorSpec, ...]] = field(default_factory=dict, repr=False)
     classified: frozenset[str] = frozenset()  # outputs that some request wants as classes
     uneven: str = ""  # why its requests can be neither cut nor merged, whatever the signature says
+    shapes: tuple[int, ...] = field(default=(), repr=False)  # equal for payloads of one shape
     notes: tuple[Problem, ...] = ()  # on how it differs from the user's files
     parts: tuple[Part, ...] = ()
 
@@ -241,6 +243,16 @@ def _function_traffic(protocol: Function, load: LoadSpec, *, by_row: bool) -> Tr
     )
 
 
+def _shape_numbers(requests: Sequence[Request]) -> tuple[int, ...]:
+    """Numbers each request by the shapes of its inputs, whatever its rows."""
+    numbers: dict[frozenset[object], int] = {}
+    shapes = (
+        frozenset((name, array.shape[1:]) for name, array in request.inputs.items())
+        for request in requests
+    )
+    return tuple(numbers.setdefault(shape, len(numbers)) for shape in shapes)
+
+
 def prepare(
     target: Target, load: LoadSpec, signature: Signature | None, seed: int, by_row: bool = False
 ) -> Traffic:
@@ -302,5 +314,6 @@ def prepare(
         expected=expected,
         classified=frozenset().union(*(classified_outputs(r.logged, protocol) for r in requests)),
         uneven=next((each.uneven for each in requests if each.uneven), ""),
+        shapes=_shape_numbers(requests),
         notes=notes_on(requests, protocol, signature),
     )

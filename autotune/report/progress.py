@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from autotune.report.findings import steering_news
 from autotune.report.percentiles import mark_legend, mark_of
 from autotune.report.plan import forecast_text, show_plan
 from autotune.report.terminal import printable, say
@@ -75,6 +76,8 @@ class Progress:
             return
         self._open = None
         self._show_run(lab, run)
+        if news := steering_news(lab.space, lab.runs, run, lab.sign):
+            say(self._console, news, "yellow")
         if run.role == "baseline" and run.metrics and self._plan:
             self._show_forecast(self._plan, run, are_slow=lab.has_slow_starts)
 

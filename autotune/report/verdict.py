@@ -9,6 +9,7 @@ from autotune.knobs import Settings, Value, changes_from
 from autotune.report import grounds
 from autotune.report.caveats import caveats_of
 from autotune.report.commands import command_on
+from autotune.report.findings import findings_json, show_findings
 from autotune.report.llm import FORMULAS
 from autotune.report.llm_verdict import llm_facts
 from autotune.report.mixes import mixes_json, show_mixes
@@ -70,6 +71,7 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
         "run_seconds": (verdict and measured_seconds(verdict.baseline_runs)) or None,
         "sustained": verdict and _sustained_json(verdict),
         "rehearsal": rehearsal_json(study),
+        "findings": findings_json(study),
         "failures": grounds.failure_lines(study),
         "nearest_miss": miss
         and {"number": miss.number, "reason": miss.reason, **_side(miss.settings, [miss])},
@@ -252,6 +254,7 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
         arms["best"] = verdict.best_runs
     show_parts(console, parts_table({arm: typical_run(arms[arm]) for arm in arms}, plan.spec))
     show_mixes(console, study)
+    show_findings(console, study)
     if notes := study.notes():
         console.print()
     for note in notes:

@@ -213,6 +213,10 @@ class Server(ABC):
         """Says how much it runs at once. For a runtime, that many calls keep one worker busy."""
         return Batches()
 
+    def full_batches(self, settings: Mapping[str, Value]) -> dict[str, int]:
+        """Gives the rows of a full batch for each model that it reports on. 0 means no merging."""
+        return {}
+
     def ports(self) -> list[Port]:
         """Lists the ports of the launch for real clients. The first is the measured protocol's."""
         return []

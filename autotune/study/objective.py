@@ -37,6 +37,7 @@ class Reading:
     checks: tuple[Check, ...]
     gave_up: bool = False
     overloaded: bool = False
+    at_full_load: Measurement | None = None  # as for an Outcome
     timeline: tuple[Moment, ...] = ()  # of a sustained run
     caveat: str | None = None  # likewise: what `check_over_time` found
     opening: "Reading | None" = None  # likewise, as for an Outcome

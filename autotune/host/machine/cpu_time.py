@@ -1,17 +1,18 @@
 """Counts where the time of the server's CPUs went: to it, us, others, or the hypervisor."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
+from autotune.host.machine.activity import TICK_S, ThreadCounters, fault_counters
 from autotune.host.machine.cgroup import cpu_quotas, throttled_seconds
 from autotune.host.root import Host, read_or_empty
-from autotune.measurement import Disturbance
-
-_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+from autotune.measurement import Activity, Disturbance
 
 
 def _own_seconds(pid: int) -> float:
@@ -45,19 +46,25 @@ class CpuCounters:
 
     def __init__(self, host: Host, cpus: frozenset[int]) -> None:
         self._host, self._cpus = host, cpus
-        self._limited_groups = set(cpu_quotas(host))
-        self._switches_by_thread: dict[str, int] = {}
-        self._switches = 0
+        quotas = cpu_quotas(host)
+        self._limited_groups = set(quotas)
+        self._our_quota = min(quotas.values(), default=math.inf)
+        self._own_quotas: dict[Path | None, float] = {}  # the tightest on each part of the server
+        self._threads = ThreadCounters()
         self._tuner_seconds: dict[int, float] = {}
 
     def add_quotas_of(self, pid: int) -> None:
         """Adds the quotas of a server that is in another control group than ours."""
-        self._limited_groups |= cpu_quotas(self._host, pid).keys()
+        quotas = cpu_quotas(self._host, pid)
+        self._limited_groups |= quotas.keys()
+        tightest = min(quotas, key=quotas.__getitem__, default=None)
+        self._own_quotas[tightest] = quotas[tightest] if tightest else math.inf
 
     def read(
         self, server: list[int], tuner: Iterable[int], keepers: Iterable[int] = ()
     ) -> dict[str, float]:
         """Returns every counter's present value, given the server's pids and the tuner's."""
+        keepers = list(keepers)
         counters = self._machine_counters() | {"server_cpu_s": cpu_seconds(server, keepers)}
         for pid in tuner:
             with suppress(OSError):
@@ -66,7 +73,8 @@ class CpuCounters:
         return counters | {
             "tuner_cpu_s": sum(self._tuner_seconds.values()),
             "throttled_s": sum(map(throttled_seconds, self._limited_groups)),
-            "context_switches": self._count_switches(server),
+            **self._threads.read(server),
+            **fault_counters(server, keepers),
         }
 
     def _machine_counters(self) -> dict[str, float]:
@@ -76,21 +84,28 @@ class CpuCounters:
         for name, *ticks in map(str.split, table.splitlines()):
             if name[:3] == "cpu" and name[3:] and int(name[3:]) in self._cpus:
                 idle, iowait, irq, softirq, stolen = (int(count) for count in ticks[3:8])
-                busy -= (idle + iowait + irq + softirq + stolen) * _TICK_S
-                steal += stolen * _TICK_S
+                busy -= (idle + iowait + irq + softirq + stolen) * TICK_S
+                steal += stolen * TICK_S
         return {"busy_s": busy, "steal_s": steal}
 
-    def _count_switches(self, pids: list[int]) -> int:
-        # The kernel counts by thread, and forgets a thread that ends.
-        now = {}
-        for pid in pids:
-            with suppress(OSError):
-                for thread in os.listdir(f"/proc/{pid}/task"):
-                    if fields := read_or_empty(f"/proc/{pid}/task/{thread}/schedstat").split():
-                        now[thread] = int(fields[2])
-        before, self._switches_by_thread = self._switches_by_thread, now
-        self._switches += sum(max(0, n - before.get(thread, 0)) for thread, n in now.items())
-        return self._switches
+    def activity(self, increase: Mapping[str, float], seconds: float) -> Activity:
+        """Returns how the server's threads fared while the counters rose by `increase`."""
+
+        def per_second(name: str) -> float:
+            return max(0.0, increase.get(name, 0.0)) / seconds if seconds else 0.0
+
+        cpus_busy = per_second("server_cpu_s")
+        quota = sum(self._own_quotas.values()) or self._our_quota
+        return Activity(
+            cpus=len(self._cpus),
+            cpu_quota=quota if quota < math.inf else None,
+            waiting_threads=per_second("waiting_s"),
+            nonstop_threads=per_second("nonstop_s"),
+            kernel_share=min(1.0, per_second("kernel_s") / cpus_busy) if cpus_busy else 0.0,
+            page_faults_per_s=per_second("page_faults"),
+            disk_faults_per_s=per_second("disk_faults"),
+            client_share=min(1.0, per_second("tuner_cpu_s") / len(self._cpus)),
+        )
 
     def disturbance(self, increase: Mapping[str, float], seconds: float) -> Disturbance:
         """Returns the shares of the CPUs' time lost while the counters rose by `increase`."""

@@ -30,7 +30,7 @@ from autotune.host.root import Host, read_or_empty
 from autotune.host.undo.journal import EndProcess, RemoveFolder, Step
 from autotune.knobs import Settings, Value
 from autotune.launch import Launch, Symbol
-from autotune.measurement import Disturbance, ServerUsage
+from autotune.measurement import Activity, Disturbance, ServerUsage
 from autotune.units import format_size
 
 WATCH_EVERY_S = 0.1
@@ -160,8 +160,13 @@ class Running:
             cpu_s=max(0.0, increase.get("server_cpu_s", 0.0)),
             context_switches=round(increase.get("context_switches", 0)),
             gpu_load=self._gpu.mean_load(),
+            activity=self.activity(increase, seconds),
         )
         return usage, self._cpu.disturbance(increase, seconds)
+
+    def activity(self, increase: Mapping[str, float], seconds: float) -> Activity:
+        """Returns how its threads fared, as `counters` rose by `increase`."""
+        return self._cpu.activity(increase, seconds)
 
     @property
     def peak_memory_bytes(self) -> int:

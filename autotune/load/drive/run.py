@@ -23,7 +23,7 @@ from autotune.load.measure.summary import summarise, warnings_for
 from autotune.load.measure.window import Window, joined, pooled
 from autotune.load.replies.kept import Reply
 from autotune.load.traffic import Traffic
-from autotune.measurement import Measurement
+from autotune.measurement import HELD_IN_CLIENT, Measurement
 from autotune.units import counted
 
 TIMEOUT_S = 20.0
@@ -196,7 +196,7 @@ def run_load(
         held_back = f"the client keeps at most {ceiling.requests:,} in flight, as {ceiling.cause}"
         words = words | {UNSENT: f"{held_back}. {ceiling.remedy}"}
         # In place of the others, which would take the client's backlog for the server's.
-        warnings = [f"Requests waited in the client: {words[UNSENT]}."]
+        warnings = [f"{HELD_IN_CLIENT}: {words[UNSENT]}."]
     if senders.resent:
         warnings.append(
             f"{counted(senders.resent, 'request')} met a connection that the server had closed, "

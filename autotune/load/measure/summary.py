@@ -9,7 +9,7 @@ from autotune.load.measure.overload import is_overloaded, overloaded_parts
 from autotune.load.measure.shares import kept_up
 from autotune.load.measure.window import Window
 from autotune.load.protocols.protocol import plain_words
-from autotune.measurement import Measurement
+from autotune.measurement import CLIENT_IS_FULL, OVERLOADED, Measurement
 from autotune.units import format_duration, format_number
 
 
@@ -62,7 +62,7 @@ def warnings_for(window: Window, load: LoadSpec, clients: int) -> Iterator[str]:
     if window.client_full_s > window.seconds / 3:
         processes = "its process" if clients == 1 else f"one of its {clients} processes"
         yield (
-            f"The client is the limit: {processes} used a whole core, so the server may be faster "
+            f"{CLIENT_IS_FULL}: {processes} used a whole core, so the server may be faster "
             "than this. Give the client more cores."
         )
         return  # a backlog is then no sign of the server's limit
@@ -80,7 +80,7 @@ def warnings_for(window: Window, load: LoadSpec, clients: int) -> Iterator[str]:
         slowest, whose = (window.part(behind[0]), f" to {behind[0]}") if behind else (window, "")
         served, asked = float(slowest.finished[0]), slowest.ended
         yield (
-            f"The server is overloaded: it served {format_number(served / window.seconds)} of the "
+            f"{OVERLOADED}: it served {format_number(served / window.seconds)} of the "
             f"{format_number(asked / window.seconds)} requests due{whose} each second, so latency "
             "grows with the length of the run. Lower the rate."
         )

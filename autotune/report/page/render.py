@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from autotune.errors import Problem
+from autotune.report.findings import NOTHING_FOUND, findings_by_side
 from autotune.report.mixes import mixes_table
 from autotune.report.page import decision, evidence, words
 from autotune.report.page.sustained import sustained_section
@@ -38,6 +39,8 @@ def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
         version=version("autotune"),
         counted=counted,
         verdict=decision.verdict_section(study),
+        findings=findings_by_side(study),
+        nothing_found=NOTHING_FOUND,
         changes=decision.changes_section(study),
         sustained=sustained_section(study),
         effects=decision.effects_section(study, effects),

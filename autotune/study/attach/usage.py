@@ -46,6 +46,7 @@ class Usage:
             cpu_s=max(0.0, increase.get("server_cpu_s", 0.0)),
             peak_memory_bytes=self._peak.bytes,
             context_switches=round(increase.get("context_switches", 0)),
+            activity=self._cpu.activity(increase, metrics.seconds),
         )
         disturbance = self._cpu.disturbance(increase, metrics.seconds)
         # Neighbours are part of how a server in use runs, and so are no fault in the measuring.

@@ -6,6 +6,7 @@ from autotune.errors import RunFailed
 from autotune.study.method.confirm import reserved_starts
 from autotune.study.method.lab import AGAIN, Lab, OpenRun
 from autotune.study.method.model.sampler import Sampler
+from autotune.study.method.steering import steered
 from autotune.study.runs.run import TRIAL_ROLES, Run
 from autotune.study.space.space import Space
 from autotune.study.storage.store import NEVER_SERVED
@@ -20,7 +21,7 @@ EXHAUSTED = "every setting was tried"
 def search(lab: Lab, sampler: Sampler) -> str:
     """Runs trials, and returns why it stopped."""
     while not (why := _reason_to_stop(lab, sampler)):
-        run = lab.run("search", f"search/{len(_trials(lab))}", sampler.propose)
+        run = lab.run("search", f"search/{len(_trials(lab))}", steered(lab, sampler))
         if run.wrong_answers and not lab.stored(ASKED_AGAIN):
             _ask_the_reference_again(lab, run)
     require_service(lab)
@@ -44,7 +45,7 @@ def begin_shared_trial(lab: Lab, sampler: Sampler, alive: set[str]) -> OpenRun |
     if trials and (why := _reason_to_stop(lab, sampler)):
         return why
     if "baseline" in steps:
-        return lab.begin("search", f"search/{len(trials)}", sampler.propose)
+        return lab.begin("search", f"search/{len(trials)}", steered(lab, sampler))
     # A baseline is worth its place only with a trial to follow it.
     others = [run for run in trials if run.role == "baseline" and run.host in alive]
     if others and len(trials) + sum(not run.finished for run in others) + 2 > wanted:

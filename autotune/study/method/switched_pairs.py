@@ -85,6 +85,7 @@ def as_pair(run: Run, candidate: Settings) -> tuple[Run, Run]:
             reason=outcome.reason,
             score=outcome.score,
             metrics=outcome.metrics,
+            at_full_load=outcome.at_full_load,
             checks=outcome.checks,
             wrong_answers=outcome.wrong_answers,
             harmed_in=outcome.harmed_in,

@@ -125,8 +125,9 @@ def _wait(
         if time.monotonic() - began > timeout_s:
             cause = f"the command did not finish within {format_duration(timeout_s)}"
             raise _failed(cause, server, timed_out=True)
-        if not strays and time.monotonic() - looked > THREADS_EVERY_S:
-            strays, looked = server.stray_threads(), time.monotonic()
+        if time.monotonic() - looked > THREADS_EVERY_S:
+            server.counters()  # the kernel forgets a thread's figures when it ends
+            strays, looked = strays or server.stray_threads(), time.monotonic()
         if time.monotonic() - began > check_after_s:
             check(server)
             check_after_s *= 2  # ever more seldom, since it takes CPU time from the job

@@ -26,14 +26,14 @@ from autotune.study.modes.as_labelled import check_threads
 from autotune.study.modes.disturbance import host_warnings
 from autotune.study.modes.readiness import Readiness
 from autotune.study.modes.replies import answers_in
-from autotune.study.modes.server_totals import read_totals, with_totals
+from autotune.study.modes.server_totals import queue_of, read_totals, with_totals, work_between
 from autotune.study.modes.switching import Switch, sides_of, switch_for
 from autotune.study.modes.timeline import PEAK_MEMORY, slices_for, timeline_of
 from autotune.study.modes.worker_shares import WorkerShares
-from autotune.study.objective import GiveUp, Reading
+from autotune.study.objective import GiveUp, Hopeless, Reading
 from autotune.study.runs.answers import Seen
 from autotune.study.runs.limits import checks_of, requests_needed
-from autotune.study.runs.merge import merged_readings
+from autotune.study.runs.merge import merged, merged_readings
 from autotune.study.runs.run import Switching
 
 HOPELESS = 0.5  # of the best score so far
@@ -73,6 +73,7 @@ class ReadyServer(Measurable):
         if mode.server.refuses_beyond_demand:
             self._sized_for = mode.objective.most_in_flight(load.conditions.load)
         self._replies: dict[int, list[Reply]] = {}
+        self._closed_loop: Measurement | None = None  # the last one that was driven
         self.replicas: Sequence[Readiness] = ()  # where they may have several workers
         self._shares: list[WorkerShares] = []
 
@@ -89,12 +90,21 @@ class ReadyServer(Measurable):
             load = conditions.load.model_copy(update={"warmup": warmup})
             conditions = conditions.model_copy(update={"load": load})
         if not run.switching:
-            return self._objective.read(self, conditions, hopeless, final=run.role == "confirm")
+            return self._read_objective(conditions, hopeless, final=run.role == "confirm")
         changes_the_load = bool(run.switching.blocks[0].keys() & CLIENT_KNOBS)
         with switch_for(self._start, self.running, self._server.spec) as switch:
             if self._objective.needs_one_load and not changes_the_load:
                 return self._read_in_one_load(conditions.load, run.switching, switch)
             return self._read_load_by_load(conditions, run.switching, switch)
+
+    def _read_objective(
+        self, conditions: Conditions, hopeless: Hopeless, *, final: bool
+    ) -> Reading:
+        """Takes the objective's reading, and keeps the closed loop that it chose a rate from."""
+        reading = self._objective.read(self, conditions, hopeless, final=final)
+        if self._objective.chooses_rate:
+            return replace(reading, at_full_load=self._closed_loop)
+        return reading
 
     def _read_in_one_load(self, load: LoadSpec, switching: Switching, switch: Switch) -> Reading:
         """Measures the blocks of a switched run without a pause."""
@@ -111,6 +121,7 @@ class ReadyServer(Measurable):
                 metrics.server,
                 cpu_s=max(0.0, part.counters.get("server_cpu_s", 0.0)),
                 context_switches=round(part.counters.get("context_switches", 0)),
+                activity=self.running.activity(part.counters, part.measurement.seconds),
             )
             own = replace(
                 part.measurement.with_repeats_of(metrics),
@@ -145,11 +156,12 @@ class ReadyServer(Measurable):
                 readings.append(self.drive(load, None, prove_limits=False))
             else:
                 own = conditions.model_copy(update={"load": load})
-                readings.append(self._objective.read(self, own, lambda score: False, final=True))
+                readings.append(self._read_objective(own, lambda score: False, final=True))
 
         def together(numbers: Sequence[int]) -> Reading:
             parts = [(readings[n].metrics, readings[n].checks) for n in numbers]
-            return Reading(*merged_readings(parts))
+            full = [load for n in numbers if (load := readings[n].at_full_load)]
+            return Reading(*merged_readings(parts), at_full_load=merged(full) if full else None)
 
         return replace(
             together(range(len(readings))),
@@ -162,7 +174,7 @@ class ReadyServer(Measurable):
         conditions, objective, began = self._conditions, self._objective, time.monotonic()
         is_shared = self._start.run.is_shared
         opening = (
-            objective.read(self, conditions, lambda _: False, final=True) if is_shared else None
+            self._read_objective(conditions, lambda _: False, final=True) if is_shared else None
         )
         if opening and objective.needs_one_load:
             first = opening.metrics
@@ -208,6 +220,8 @@ class ReadyServer(Measurable):
         min_requests = requests_needed(self._conditions) if prove_limits else 0
         metrics, result = self._measure(load, give_up, min_requests)
         checks = checks_of(self._conditions, metrics, result.slower_than)
+        if not load.request_rate:
+            self._closed_loop = metrics
         return Reading(metrics, checks, gave_up=result.gave_up, overloaded=result.overloaded)
 
     def _measure(
@@ -223,6 +237,7 @@ class ReadyServer(Measurable):
         self._shares = list(map(WorkerShares, self.replicas))
         # Read around the load, warm-up included, so that asking takes nothing from it.
         before = read_totals(self.traffic, running.addresses)
+        sent_before = _requests_sent(self.traffic)
         result = self._run_load(self.traffic, load, min_requests, give_up, slices, blocks)
         usage, disturbance = running.usage(result.counters, result.measurement.seconds)
         for index, first_and_last in result.replies.items():
@@ -242,7 +257,11 @@ class ReadyServer(Measurable):
             result.measurement, server=usage, disturbance=disturbance, warnings=tuple(warnings)
         )
         after = read_totals(self.traffic, running.addresses)
-        return with_totals(metrics, self.traffic, before, after), result
+        work, sent = work_between(before, after), _requests_sent(self.traffic) - sent_before
+        limits = self._server.full_batches(self._start.run.settings)
+        replica_rate = metrics.requests_per_s / len(running.addresses)
+        queue = queue_of(work, self.traffic, limits, sent=sent, requests_per_s=replica_rate)
+        return with_totals(replace(metrics, queue=queue), self.traffic, work), result
 
     def send(self, traffic: Traffic, load: LoadSpec, requests: int) -> Measurement:
         return self._run_load(traffic, load, requests, give_up=None).measurement
@@ -290,6 +309,10 @@ class ReadyServer(Measurable):
         for shares in self._shares:
             counters |= shares.counters()
         return counters
+
+
+def _requests_sent(traffic: Traffic) -> int:
+    return sum(each.history.sent for each in traffic.each_part)
 
 
 def _steadiness_within(time_budget: float | None) -> Steadiness:

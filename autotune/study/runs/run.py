@@ -106,6 +106,7 @@ class Outcome:
     reason: str | None = None
     score: float | None = None
     metrics: Measurement | None = None
+    at_full_load: Measurement | None = None  # the closed loop from which a rate was chosen
     checks: tuple[Check, ...] = ()
     wrong_answers: bool = False
     unchecked_outputs: tuple[str, ...] = ()  # those that vary by themselves

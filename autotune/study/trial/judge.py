@@ -66,6 +66,7 @@ class Judge:
             reason=reason,
             score=score,
             metrics=reading.metrics,
+            at_full_load=reading.at_full_load,
             checks=reading.checks,
             wrong_answers=bool(wrong),
             unchecked_outputs=varying,
@@ -105,6 +106,7 @@ class Judge:
             reason=reason,
             score=score,
             metrics=reading.metrics,
+            at_full_load=reading.at_full_load,
             checks=reading.checks,
             wrong_answers=bool(wrong),
         )

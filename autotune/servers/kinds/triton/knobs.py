@@ -84,7 +84,11 @@ def model_knobs(model: Model, cpus: int, cores: int, gpus: int, demand: Demand) 
     `demand.rows` is the least that the batch limit may be.
     """
     counts, backend = counts_of(model.config, model.backend, gpus), model.behaviour
-    knobs = _batching_knobs(model, demand)
+    knobs = [
+        # A bulk job cuts its chunks to fit the limit, so that matters even if nothing is merged.
+        replace(knob, only_merges=not (demand.chunk_rows and knob.name == BATCH_LIMIT))
+        for knob in _batching_knobs(model, demand)
+    ]
     for device, count in counts.items():
         least = 1 if len(counts) == 1 else 0
         if device == CPU:

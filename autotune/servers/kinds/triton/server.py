@@ -32,6 +32,7 @@ from autotune.servers.kinds.triton.surroundings import Surroundings
 from autotune.servers.kinds.triton.tuned import (
     Tuned,
     batches_of,
+    full_batch_of,
     global_pool_flags,
     most_rows_of,
     tune,
@@ -184,6 +185,12 @@ class Triton(Server):
         each = [batches_of(m, self._own(m, settings) | chunk, self._gpus) for m in tuned]
         rows = max((batches.rows or 0 for batches in each), default=0)
         return Batches(rows or None, max((batches.at_once for batches in each), default=1))
+
+    def full_batches(self, settings: Mapping[str, Value]) -> dict[str, int]:
+        return {
+            model.name: full_batch_of(model, self._own(model, settings), self._gpus)
+            for model in self._lineup.tuned
+        }
 
     def unlike_settings(
         self, settings: Mapping[str, Value], launch: Launch, address: str

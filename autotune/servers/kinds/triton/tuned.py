@@ -88,6 +88,14 @@ def batches_of(model: Model, settings: Mapping[str, Value], gpus: int) -> Batche
     return Batches((limit or None) if merges else None, max(1, at_once))
 
 
+def full_batch_of(model: Model, settings: Mapping[str, Value], gpus: int) -> int:
+    """Returns the rows at which a batch leaves without waiting, or 0 if nothing is merged."""
+    config = deepcopy(model.completed)
+    _set_batching(config, model, settings)
+    limit = batches_of(model, settings, gpus).rows or 0
+    return min(limit, max(config.dynamic_batching.preferred_batch_size, default=limit))
+
+
 def most_rows_of(models: Sequence[Model], settings: Mapping[str, Value]) -> int | None:
     """Returns the rows of the largest request that the first model takes, if it has a limit."""
     limit = models[0].completed.max_batch_size

@@ -1,0 +1,101 @@
+"""Shows what limited the baseline and the best, and how a finding steered the search."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rich.console import Console
+
+from autotune.report.terminal import facts
+from autotune.study.findings.finding import Finding
+from autotune.study.findings.hold import FREE_EVERY, held_trials, hold_after, trials_among
+from autotune.study.findings.of_runs import findings_of, why_trials_did_not_batch
+from autotune.study.results.stored_study import StoredStudy
+from autotune.study.runs.run import Run
+from autotune.study.space.space import Space
+
+NOTHING_FOUND = "Nothing that was measured stands out."
+_HEADINGS = {
+    "baseline": "What limited the baseline",
+    "best": "What limits the best",
+    "search": "What the search met",
+}
+_LABELS = {"baseline": "Baseline's limit", "best": "Best's limit", "search": "In the search"}
+
+
+@dataclass(frozen=True)
+class Side:
+    """The findings of the baseline, of the best, or of the search's trials."""
+
+    name: str
+    findings: list[Finding]
+
+    @property
+    def heading(self) -> str:
+        return _HEADINGS[self.name]
+
+
+def findings_by_side(study: StoredStudy) -> list[Side]:
+    """Lists each side with its findings. It is empty if no side has any."""
+    if not (verdict := study.verdict):
+        return []
+    sides = [Side("baseline", findings_of(verdict.baseline_runs))]
+    if verdict.recommends:
+        sides.append(Side("best", findings_of(verdict.best_runs)))
+    shown = {finding.code for side in sides for finding in side.findings}
+    if met := [finding for finding in _met_by_search(study) if finding.code not in shown]:
+        sides.append(Side("search", met))
+    return sides if any(side.findings for side in sides) else []
+
+
+def _met_by_search(study: StoredStudy) -> list[Finding]:
+    """Says why batching could not help, also if neither side batches, and what was done then."""
+    space, sign = study.plan.space, study.plan.objective.sign
+    found = why_trials_did_not_batch(trials_among(study.runs))
+    if not (held := held_trials(space, study.runs, sign)):
+        return found
+    names = ", ".join(dict.fromkeys(name for _, hold in held for name in hold.values))
+    evidence = (
+        f"Nothing was being merged, so {len(held)} of its {len(trials_among(study.runs))} trials "
+        f"kept the best values so far of {names}."
+    )
+    advice = "Once requests can be merged, run a new study to tune batching."
+    if not hold_after(space, study.runs, sign):
+        advice = "A later trial did merge requests, so batching was searched again after it."
+    return [*found, Finding("search_steered", "The search turned to other knobs", evidence, advice)]
+
+
+def findings_json(study: StoredStudy) -> list[dict[str, str]]:
+    return [
+        {"code": finding.code, "side": side.name, "text": finding.text}
+        for side in findings_by_side(study)
+        for finding in side.findings
+    ]
+
+
+def show_findings(console: Console, study: StoredStudy) -> None:
+    """Prints a paragraph for each finding. Advice that two sides share is given with the later."""
+    sides, rows = findings_by_side(study), []
+    for number, side in enumerate(sides):
+        later = {finding.advice for other in sides[number + 1 :] for finding in other.findings}
+        own = [replace(f, advice="") if f.advice in later else f for f in side.findings]
+        texts = [finding.text for finding in own] or [NOTHING_FOUND]
+        rows += [("" if index else _LABELS[side.name], text) for index, text in enumerate(texts)]
+    if rows:
+        console.print()
+        facts(console, rows)
+
+
+def steering_news(space: Space, runs: Sequence[Run], ended: Run, sign: int) -> str | None:
+    """Says that a run which has just ended began a hold on the batching knobs, or lifted one."""
+    if not trials_among([ended]):
+        return None
+    before = hold_after(space, [run for run in runs if run.number != ended.number], sign)
+    now = hold_after(space, runs, sign)
+    if now and not before:
+        return (
+            f"{now.finding.title}. {now.finding.evidence} While other knobs are left to try, only "
+            f"one trial in {FREE_EVERY} will change batching."
+        )
+    if before and not now:
+        return "That trial merged requests, so batching is searched again."
+    return None

@@ -1,0 +1,1 @@
+"""Names what limited a server, from what its runs measured."""

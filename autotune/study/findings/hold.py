@@ -1,0 +1,91 @@
+"""Decides when the search should leave a model's batching knobs alone.
+
+It reads only the stored trials, so a resumed study decides the same, and a report can say what was
+decided. A wrong finding can put a gain off, but takes no settings out of the search's reach.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autotune.knobs import Knob, Settings
+from autotune.measurement import Queue
+from autotune.study.findings.finding import Finding
+from autotune.study.findings.of_runs import hardest_load
+from autotune.study.findings.queues import failure_to_merge, trusted_queue
+from autotune.study.runs.run import TRIAL_ROLES, Run, best_of
+from autotune.study.space.space import Space
+
+WITNESSES = 2  # trials, with different batching, that must fail to merge
+MERGED = 1.2  # requests a batch. One trial with as many shows that batching can work
+FREE_EVERY = 4  # trials, of which one may change anything
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Batching knobs that the search keeps as they are in its best trial."""
+
+    finding: Finding
+    names: tuple[str, ...]
+    values: Settings  # of those that apply
+
+
+def trials_among(runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if run.role in TRIAL_ROLES and run.finished]
+
+
+def hold_after(space: Space, runs: Sequence[Run], sign: int) -> Hold | None:
+    """Gives the hold that these runs call for, if requests waited in them and were never merged."""
+    trials = trials_among(runs)
+    good = [run for run in trials if run.ok]
+    queues = [(run, queue) for run in trials if (queue := _queue_of(run))]
+    for model in dict.fromkeys(queue.model for _, queue in queues):
+        own = [(run, queue) for run, queue in queues if queue.model == model]
+        if not good or any(queue.requests_per_batch >= MERGED for _, queue in own):
+            continue
+        knobs = _batching_knobs(space, model)
+        failures = {
+            space.identity(run.settings, knobs): finding
+            for run, _ in own
+            if (finding := _failure_in(run))
+        }
+        if len(failures) >= WITNESSES:
+            names = tuple(knob.name for knob in knobs)
+            leader = space.nearest(best_of(good, sign).settings)
+            values = {name: leader[name] for name in names if name in leader}
+            return Hold(next(iter(failures.values())), names, values)
+    return None
+
+
+def is_free_turn(runs: Sequence[Run]) -> bool:
+    """Says whether the trial after these runs may change anything, whatever was found."""
+    begun = [r for r in runs if r.role in TRIAL_ROLES and (r.finished or r.state == "running")]
+    return (len(begun) + 1) % FREE_EVERY == 0 and len(begun) > FREE_EVERY
+
+
+def held_trials(space: Space, runs: Sequence[Run], sign: int) -> list[tuple[Run, Hold]]:
+    """Lists the trials that kept to a hold."""
+    trials, held = trials_among(runs), []
+    if not any(map(_failure_in, trials)):
+        return []
+    for index, run in enumerate(trials):
+        hold = hold_after(space, trials[:index], sign)
+        if hold and run.role == "search" and hold.values.items() <= run.settings.items():
+            held.append((run, hold))
+    return held
+
+
+def _queue_of(run: Run) -> Queue | None:
+    load = hardest_load(run)
+    return load.queue if load else None
+
+
+def _failure_in(run: Run) -> Finding | None:
+    load = hardest_load(run)
+    queue = trusted_queue(load) if load else None
+    return failure_to_merge(queue) if queue else None
+
+
+def _batching_knobs(space: Space, model: str) -> list[Knob]:
+    """Lists a model's searched batching knobs. Those of a model that is alone have no prefix."""
+    own = [knob for knob in space.varied if knob.name.rpartition(".")[0] in ("", model)]
+    return [knob for knob in own if knob.only_merges]
