@@ -7,8 +7,9 @@ from rich.console import Console
 
 from autotune.report.terminal import facts
 from autotune.study.findings.finding import Finding
-from autotune.study.findings.hold import FREE_EVERY, held_trials, hold_after, trials_among
+from autotune.study.findings.hold import held_trials, hold_after, trials_among
 from autotune.study.findings.of_runs import findings_of, why_trials_did_not_batch
+from autotune.study.method.steering import FREE_EVERY, ONLY_BATCHING_LEFT
 from autotune.study.results.stored_study import StoredStudy
 from autotune.study.runs.run import Run
 from autotune.study.space.space import Space
@@ -50,14 +51,18 @@ def findings_by_side(study: StoredStudy) -> list[Side]:
 def _met_by_search(study: StoredStudy) -> list[Finding]:
     """Says why batching could not help, also if neither side batches, and what was done then."""
     space, sign = study.plan.space, study.plan.objective.sign
-    found = why_trials_did_not_batch(trials_among(study.runs))
-    if not (held := held_trials(space, study.runs, sign)):
+    trials = trials_among(study.runs)
+    found = why_trials_did_not_batch(trials)
+    held = held_trials(space, study.runs, sign)
+    ended_early = study.store.recall("search ended", str) == ONLY_BATCHING_LEFT
+    if not (held or ended_early):
         return found
-    names = ", ".join(dict.fromkeys(name for _, hold in held for name in hold.values))
     evidence = (
-        f"Nothing was being merged, so {len(held)} of its {len(trials_among(study.runs))} trials "
-        f"kept the best values so far of {names}."
+        f"Nothing was being merged, so {len(held)} of its {len(trials)} trials "
+        "left batching as it was in the best one so far."
     )
+    if ended_early:
+        evidence += " It ended early, as even the largest batch and longest delay merged nothing."
     advice = "Once requests can be merged, run a new study to tune batching."
     if not hold_after(space, study.runs, sign):
         advice = "A later trial did merge requests, so batching was searched again after it."

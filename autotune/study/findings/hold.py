@@ -1,7 +1,7 @@
 """Decides when the search should leave a model's batching knobs alone.
 
 It reads only the stored trials, so a resumed study decides the same, and a report can say what was
-decided. A wrong finding can put a gain off, but takes no settings out of the search's reach.
+decided.
 """
 
 from collections.abc import Sequence
@@ -12,21 +12,28 @@ from autotune.measurement import Queue
 from autotune.study.findings.finding import Finding
 from autotune.study.findings.of_runs import hardest_load
 from autotune.study.findings.queues import failure_to_merge, trusted_queue
-from autotune.study.runs.run import TRIAL_ROLES, Run, best_of
+from autotune.study.runs.run import TRIAL_ROLES, Run
 from autotune.study.space.space import Space
 
 WITNESSES = 2  # trials, with different batching, that must fail to merge
 MERGED = 1.2  # requests a batch. One trial with as many shows that batching can work
-FREE_EVERY = 4  # trials, of which one may change anything
+TIE = 0.05  # a logarithm: a smaller lead is taken for noise, so that the held values stay put
 
 
 @dataclass(frozen=True)
 class Hold:
-    """Batching knobs that the search keeps as they are in its best trial."""
+    """Batching knobs that the search keeps as they are in its leading trial."""
 
     finding: Finding
-    names: tuple[str, ...]
-    values: Settings  # of those that apply
+    knobs: tuple[Knob, ...]
+    leader: Settings
+
+    @property
+    def values(self) -> Settings:
+        return self.values_in(self.leader)
+
+    def values_in(self, settings: Settings) -> Settings:
+        return {knob.name: settings[knob.name] for knob in self.knobs if knob.name in settings}
 
 
 def trials_among(runs: Sequence[Run]) -> list[Run]:
@@ -46,32 +53,32 @@ def hold_after(space: Space, runs: Sequence[Run], sign: int) -> Hold | None:
         failures = {
             space.identity(run.settings, knobs): finding
             for run, _ in own
-            if (finding := _failure_in(run))
+            if (finding := failure_in(run))
         }
         if len(failures) >= WITNESSES:
-            names = tuple(knob.name for knob in knobs)
-            leader = space.nearest(best_of(good, sign).settings)
-            values = {name: leader[name] for name in names if name in leader}
-            return Hold(next(iter(failures.values())), names, values)
+            best = max(run.merit(sign) for run in good)
+            leader = next(run for run in good if run.merit(sign) > best - TIE)
+            return Hold(next(iter(failures.values())), knobs, space.nearest(leader.settings))
     return None
 
 
-def is_free_turn(runs: Sequence[Run]) -> bool:
-    """Says whether the trial after these runs may change anything, whatever was found."""
-    begun = [r for r in runs if r.role in TRIAL_ROLES and (r.finished or r.state == "running")]
-    return (len(begun) + 1) % FREE_EVERY == 0 and len(begun) > FREE_EVERY
-
-
-def held_trials(space: Space, runs: Sequence[Run], sign: int) -> list[tuple[Run, Hold]]:
+def held_trials(space: Space, runs: Sequence[Run], sign: int) -> list[Run]:
     """Lists the trials that kept to a hold."""
     trials, held = trials_among(runs), []
-    if not any(map(_failure_in, trials)):
+    if not any(map(failure_in, trials)):
         return []
     for index, run in enumerate(trials):
         hold = hold_after(space, trials[:index], sign)
-        if hold and run.role == "search" and hold.values.items() <= run.settings.items():
-            held.append((run, hold))
+        if hold and run.role == "search" and hold.values_in(run.settings) == hold.values:
+            held.append(run)
     return held
+
+
+def failure_in(run: Run) -> Finding | None:
+    """Finds that requests waited in a run, and were not merged."""
+    load = hardest_load(run)
+    queue = trusted_queue(load) if load else None
+    return failure_to_merge(queue) if queue else None
 
 
 def _queue_of(run: Run) -> Queue | None:
@@ -79,13 +86,7 @@ def _queue_of(run: Run) -> Queue | None:
     return load.queue if load else None
 
 
-def _failure_in(run: Run) -> Finding | None:
-    load = hardest_load(run)
-    queue = trusted_queue(load) if load else None
-    return failure_to_merge(queue) if queue else None
-
-
-def _batching_knobs(space: Space, model: str) -> list[Knob]:
+def _batching_knobs(space: Space, model: str) -> tuple[Knob, ...]:
     """Lists a model's searched batching knobs. Those of a model that is alone have no prefix."""
     own = [knob for knob in space.varied if knob.name.rpartition(".")[0] in ("", model)]
-    return [knob for knob in own if knob.only_merges]
+    return tuple(knob for knob in own if knob.only_merges)

@@ -6,7 +6,7 @@ from autotune.errors import RunFailed
 from autotune.study.method.confirm import reserved_starts
 from autotune.study.method.lab import AGAIN, Lab, OpenRun
 from autotune.study.method.model.sampler import Sampler
-from autotune.study.method.steering import steered
+from autotune.study.method.steering import ONLY_BATCHING_LEFT, only_batching_is_left, steered
 from autotune.study.runs.run import TRIAL_ROLES, Run
 from autotune.study.space.space import Space
 from autotune.study.storage.store import NEVER_SERVED
@@ -88,6 +88,8 @@ def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
         return EXHAUSTED
     if wanted and done >= wanted:
         return "its trials were done"
+    if only_batching_is_left(lab):
+        return ONLY_BATCHING_LEFT
     is_scarce = lab.has_slow_starts and len(lab.runs) + lab.starts_left() < SCARCE_STARTS
     kept = 0 if is_scarce else kept_for_choosing(space, done)
     if lab.starts_left() <= reserved_starts(lab) + kept:
