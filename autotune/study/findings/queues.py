@@ -111,17 +111,17 @@ def _time_spent(queue: Queue, metrics: Measurement) -> Iterator[Finding]:
     evidence = f"A request waited {waited} ms for {queue.model}, and spent {computed} ms in it."
     latency_ms = max(metrics.latency_ms.mean, queue.queue_ms + queue.compute_ms)
     if queue.queue_ms >= LONG_QUEUE * queue.compute_ms and queue.waiting_requests >= 1:
-        more = "dynamic batching, or more instances" if queue.batch_limit == 0 else "more instances"
+        batching = ", or batching if its requests can be merged" if queue.batch_limit == 0 else ""
         yield Finding(
             "queueing",
             "Requests mostly waited in the queue",
             evidence,
-            f"Try {more} if CPUs or a GPU are free. Fewer requests at once would wait less.",
+            f"Try more instances if CPUs or a GPU are free{batching}.",
         )
     elif queue.compute_ms >= MOSTLY * latency_ms:
         yield Finding(
             "computing",
             "The time went into the model itself",
             evidence,
-            "Try more threads for each instance, smaller batches or a faster model.",
+            "Try more threads for each instance if CPUs are free, or a faster model.",
         )

@@ -1,0 +1,147 @@
+"""Real servers with one planted bottleneck each get that finding, and no other."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from autotune.load.drive import recorder
+from autotune.study.findings.of_runs import findings_in
+from tests import triton_wheel
+from tests.nvml import GIB, fake_gpus  # noqa: F401
+from tests.pitfalls.support import study_of
+from tests.servers.triton_models import ECHO, PYTHON, model
+from tests.support import ONE_OR_FOUR, REPO, autotune, autotune_json, toy_study
+
+CPUS = sorted(os.sched_getaffinity(0))[:2]
+BATCHES = {"mixed_lengths", "not_merged", "too_light_to_batch", "batches_full"}
+
+
+def found_on(fault, *files, concurrency=4, cpus=1, duration="400ms", gpus=None):
+    """Gives the texts of one run's findings, by code."""
+    if len(CPUS) < 2:
+        pytest.skip("it needs two CPUs")
+    Path("bodies.jsonl").write_text('{"x": 1}\n')
+    command = [sys.executable, "-S", REPO / "tests/findings/planted_server.py", "{port}", fault]
+    server = {"kind": "command", "command": [*map(str, (*command, *files))], "protocol": "http"}
+    load = {"concurrency": concurrency, "input_data": os.path.abspath("bodies.jsonl")}
+    study = study_of(
+        server | ({"gpus": gpus} if gpus else {}),
+        load=load | {"warmup": "200ms", "duration": duration},
+        space={"allocator": ["glibc"], "replicas": [1, 2]},
+        server_cpus=",".join(map(str, CPUS[:cpus])),
+        client_cpus=str(CPUS[1]),
+    )
+    return {finding.code: finding.text for finding in findings_in(study.trial().metrics)}
+
+
+@pytest.mark.studies
+def test_a_server_that_sleeps_has_idle_cores():
+    assert list(found_on("sleeps")) == ["cores_idle"]
+
+
+@pytest.mark.studies
+def test_a_server_under_a_quota_is_throttled(host_root):
+    group = host_root / "sys/fs/cgroup"
+    group.mkdir(parents=True, exist_ok=True)
+    (group / "cpu.max").write_text("50000 100000\n")
+    found = found_on("is_throttled", group / "cpu.stat")
+    assert list(found) == ["throttled"] and "quota of 0.5 CPUs" in found["throttled"]
+
+
+@pytest.mark.studies
+@pytest.mark.parametrize(
+    ("load", "holder", "code"),
+    [(96, "sleeps", "gpu_busy"), (7, "sleeps", "gpu_idle"), (96, "a stranger", "cores_idle")],
+)
+def test_a_gpus_load_counts_if_the_server_uses_it(fake_gpus, load, holder, code):  # noqa: F811
+    fake_gpus({"load": load, "processes": [{"command": holder, "memory": GIB}]})
+    assert list(found_on("sleeps", gpus=["0"])) == [code]
+
+
+@pytest.mark.studies
+def test_a_full_client_is_named_in_place_of_the_idle_cores(monkeypatch):
+    # No real client is sure to get most of a core, so here any use of the CPU counts as full.
+    monkeypatch.setattr(recorder, "_FULL_AT", 0)
+    assert list(found_on("sleeps")) == ["client"]
+
+
+@pytest.mark.release  # this and the next two need a quiet machine
+@pytest.mark.parametrize(
+    ("fault", "concurrency", "cpus", "codes"),
+    [
+        ("computes", 2, 1, ["cores_busy"]),
+        ("computes", 8, 1, ["cores_busy", "waiting_to_run"]),
+        ("computes", 1, 2, ["one_busy_thread"]),
+        ("takes_fresh_memory", 1, 2, ["cores_idle", "page_faults"]),
+    ],
+)
+def test_a_server_that_works(fault, concurrency, cpus, codes):
+    assert list(found_on(fault, concurrency=concurrency, cpus=cpus, duration="1s")) == codes
+
+
+@pytest.mark.release
+def test_a_server_whose_model_does_not_stay_in_memory():
+    with open("weights", "wb") as file:
+        file.write(os.urandom(2**18))
+        file.flush()
+        os.fsync(file.fileno())
+    assert list(found_on("reads_from_disk", os.path.abspath("weights"), concurrency=1)) == [
+        "disk_faults"
+    ]
+
+
+@pytest.mark.release
+def test_a_server_beside_a_busy_neighbour():
+    spin = f"import os\nos.sched_setaffinity(0, [{CPUS[0]}])\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", spin]) as neighbour:
+        try:
+            assert list(found_on("computes", concurrency=1, duration="1s")) == ["cpus_taken"]
+        finally:
+            neighbour.kill()
+
+
+@pytest.mark.studies
+def test_a_study_and_its_report_name_what_limits_each_side(tmp_path, known_scores):
+    file = toy_study(tmp_path, "--reply-ms", 50, **ONE_OR_FOUR, trials=2)
+    said = autotune("study", "--config", file, "--name", "why").stdout
+    found = autotune_json("report", "why", "--html", "page.html")["findings"]
+    sides = [(each["side"], each["code"]) for each in found]
+    assert sides == [("baseline", "cores_idle"), ("best", "cores_idle")]
+    assert found[1]["text"] in said
+    assert "What limits the best" in Path("page.html").read_text()
+
+
+def triton_with(lengths):
+    """A model whose runs take 10 ms, and a file of requests with some of these lengths."""
+    triton_wheel.need()
+    sleep = "        time.sleep(0.01)\n        return ["
+    code = "import time\n" + ECHO.replace("        return [", sleep)
+    folder = model(Path("models/m").absolute(), PYTHON + "max_batch_size: 64\n", "model.py", code)
+    picked = random.Random(1).choices(lengths, k=100)
+    requests = [{"x": {"content": [1.0] * length, "shape": [length]}} for length in picked]
+    Path("requests.json").write_text(json.dumps({"data": requests}))
+    return folder, os.path.abspath("requests.json")
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize(
+    ("lengths", "concurrency", "codes"),
+    [
+        (range(5, 60), 16, {"mixed_lengths"}),
+        ([20], 16, set()),
+        (range(5, 60), 1, {"too_light_to_batch"}),
+    ],
+)
+def test_real_triton_cannot_merge_mixed_lengths(demo_cache, lengths, concurrency, codes):
+    folder, requests = triton_with(lengths)
+    load = {"concurrency": concurrency, "input_data": requests, "warmup": "0s", "duration": "2s"}
+    study = study_of({"kind": "triton", "model": str(folder), "embedded": True}, load=load)
+    metrics = study.trial(dynamic_batching=True, max_queue_delay_microseconds=2000).metrics
+    assert {finding.code for finding in findings_in(metrics)} & BATCHES == codes
+    held = {knob.name for knob in study.plan.space.varied if knob.only_merges}
+    assert held == {"dynamic_batching", "preferred_batch_size", "max_queue_delay_microseconds"}
