@@ -1,11 +1,11 @@
 """Shows what limited the baseline and the best, and how a finding steered the search."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rich.console import Console
 
-from autotune.report.terminal import facts
+from autotune.report.terminal import facts, say
 from autotune.study.findings.finding import Finding
 from autotune.study.findings.hold import held_trials, hold_after, trials_among
 from autotune.study.findings.of_runs import findings_of, why_trials_did_not_batch
@@ -20,7 +20,6 @@ _HEADINGS = {
     "best": "What limits the best",
     "search": "What the search met",
 }
-_LABELS = {"baseline": "Baseline's limit", "best": "Best's limit", "search": "In the search"}
 
 
 @dataclass(frozen=True)
@@ -78,16 +77,11 @@ def findings_json(study: StoredStudy) -> list[dict[str, str]]:
 
 
 def show_findings(console: Console, study: StoredStudy) -> None:
-    """Prints a paragraph for each finding. Advice that two sides share is given with the later."""
-    sides, rows = findings_by_side(study), []
-    for number, side in enumerate(sides):
-        later = {finding.advice for other in sides[number + 1 :] for finding in other.findings}
-        own = [replace(f, advice="") if f.advice in later else f for f in side.findings]
-        texts = [finding.text for finding in own] or [NOTHING_FOUND]
-        rows += [("" if index else _LABELS[side.name], text) for index, text in enumerate(texts)]
-    if rows:
+    for side in findings_by_side(study):
         console.print()
-        facts(console, rows)
+        say(console, side.heading, "bold")
+        texts = [finding.text for finding in side.findings] or [NOTHING_FOUND]
+        facts(console, [("-", text) for text in texts])
 
 
 def steering_news(space: Space, runs: Sequence[Run], ended: Run, sign: int) -> str | None:

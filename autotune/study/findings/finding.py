@@ -14,7 +14,7 @@ class Finding:
 
     @property
     def text(self) -> str:
-        return f"{self.title}. {self.evidence} {self.advice}".rstrip()
+        return f"{self.title}. {self.evidence} {self.advice}"
 
 
 def warning_of(metrics: Measurement, *starts: str) -> str | None:
