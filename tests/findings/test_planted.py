@@ -13,7 +13,7 @@ from autotune.load.drive import recorder
 from autotune.study.findings.of_runs import findings_in
 from tests import triton_wheel
 from tests.nvml import GIB, fake_gpus  # noqa: F401
-from tests.pitfalls.support import study_of
+from tests.pitfalls.support import study_of, toy
 from tests.servers.triton_models import ECHO, PYTHON, model
 from tests.support import ONE_OR_FOUR, REPO, autotune, autotune_json, toy_study
 
@@ -68,6 +68,24 @@ def test_a_full_client_is_named_in_place_of_the_idle_cores(monkeypatch):
     # No real client is sure to get most of a core, so here any use of the CPU counts as full.
     monkeypatch.setattr(recorder, "_FULL_AT", 0)
     assert list(found_on("sleeps")) == ["client"]
+
+
+@pytest.mark.studies
+def test_a_job_that_sleeps_has_idle_cores():
+    Path("lines.txt").write_text("one\ntwo\n")
+    command = ["sh", "-c", 'sleep 1; cp "$0" "$1"', "{input}", "{output}"]
+    study = study_of(
+        {"kind": "command", "command": command},
+        load={"input_data": os.path.abspath("lines.txt")},
+        space={"replicas": [1, 2]},
+    )
+    assert [finding.code for finding in findings_in(study.trial().metrics)] == ["cores_idle"]
+
+
+@pytest.mark.studies
+def test_a_run_at_a_chosen_rate_keeps_its_closed_loop():
+    run = toy("--slots", 1, slo={"mean": "10s"}).trial(workers=4)
+    assert run.metrics.request_rate and run.at_full_load.concurrency == 4
 
 
 @pytest.mark.release  # this and the next two need a quiet machine

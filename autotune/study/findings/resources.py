@@ -188,7 +188,7 @@ def _cores_idle(cpus: _Cpus, metrics: Measurement) -> Iterator[Finding]:
     if cpus.share >= CPUS_IDLE:
         return
     evidence = f"It used {cpus.use}"
-    advice = "Try more workers, instances or threads, unless it waits for a disk or a service."
+    advice = "Try more workers, instances or threads, unless it waits for something else."
     if keeps_up(metrics):
         evidence += f" at {format_number(metrics.requests_per_s)} requests/s"
         advice = "It kept up, so shorten each request's own time, or try a higher --request-rate."
@@ -197,7 +197,7 @@ def _cores_idle(cpus: _Cpus, metrics: Measurement) -> Iterator[Finding]:
         advice = "Try more workers, instances or threads."
     elif metrics.concurrency:
         evidence += f", with {in_flight(metrics):.0f} in flight"
-        advice += " If none is short, send more requests at once."
+        advice += " More requests at once may also help."
     yield Finding("cores_idle", "Its CPUs had time to spare", f"{evidence}.", advice)
 
 

@@ -35,7 +35,7 @@ def queue_of(
     `limits` has the rows of a full batch for each tuned model, if the server's kind knows them.
     """
     ran = [model for model in limits or work if model in work and _computed(work[model]) > 0]
-    ran = [model for model in ran if work[model]["batches"]]
+    ran = [model for model in ran if work[model]["batches"] and work[model]["rows"]]
     if not (ran and sent):
         return None
     model = max(ran, key=lambda name: work[name]["queue_ns"] + _compute_ns(work[name]))
