@@ -75,7 +75,7 @@ def test_a_job_that_sleeps_has_idle_cores():
     Path("lines.txt").write_text("one\ntwo\n")
     command = ["sh", "-c", 'sleep 1; cp "$0" "$1"', "{input}", "{output}"]
     study = study_of(
-        {"kind": "command", "command": command},
+        {"kind": "command", "protocol": "none", "command": command},
         load={"input_data": os.path.abspath("lines.txt")},
         space={"replicas": [1, 2]},
     )

@@ -108,7 +108,9 @@ def _batches(queue: Queue) -> Iterator[Finding]:
 def _time_spent(queue: Queue, metrics: Measurement) -> Iterator[Finding]:
     assert metrics.latency_ms
     waited, computed = format_number(queue.queue_ms), format_number(queue.compute_ms)
-    evidence = f"A request waited {waited} ms for {queue.model}, and spent {computed} ms in it."
+    evidence = (
+        f"A request waited {waited} ms for the model {queue.model}, and spent {computed} ms in it."
+    )
     latency_ms = max(metrics.latency_ms.mean, queue.queue_ms + queue.compute_ms)
     if queue.queue_ms >= LONG_QUEUE * queue.compute_ms and queue.waiting_requests >= 1:
         batching = ", or batching if its requests can be merged" if queue.batch_limit == 0 else ""
