@@ -84,7 +84,7 @@ def test_a_job_that_sleeps_has_idle_cores():
 
 @pytest.mark.studies
 def test_a_run_at_a_chosen_rate_keeps_its_closed_loop():
-    run = toy("--slots", 1, slo={"mean": "10s"}).trial(workers=4)
+    run = toy("--slots", 1, slo={"mean": "100ms"}).trial(workers=4)
     assert run.metrics.request_rate and run.at_full_load.concurrency == 4
 
 
