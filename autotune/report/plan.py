@@ -7,6 +7,8 @@ from rich.console import Console
 from autotune.errors import Problem
 from autotune.knobs import changes_from
 from autotune.report.attached import attached_facts, attached_json
+from autotune.report.built_on import built_on_facts, built_on_json
+from autotune.report.gate_plan import rule_json, show_gate_plan
 from autotune.report.terminal import facts, say, table
 from autotune.report.wording import cpus_text, goal_text, load_text, shown
 from autotune.secrets import masked
@@ -29,9 +31,11 @@ def conditions_of(plan: Plan) -> list[tuple[str, str]]:
         rows.append(("Model", ", ".join(filter(None, about))))
     rows.append(("Load", load_text(plan)))
     users = {"the server": spec.server_cpus, "the test load": spec.client_cpus}
-    if not spec.client_cpus:
+    if not (spec.client_cpus or spec.client_host):
         users = {"the model": spec.server_cpus}
     rows.append(("CPUs", ", ".join(cpus_text(cpus, user) for user, cpus in users.items() if cpus)))
+    if spec.client_host:
+        rows.append(("Client", f"on {spec.client_host}, over the network"))
     if spec.server.gpus:
         rows.append(("GPUs", ", ".join(spec.server.gpus)))
     return rows
@@ -67,6 +71,7 @@ def forecast_text(plan: Plan, ahead: Forecast) -> str:
 
 def _warnings(plan: Plan) -> list[str]:
     warnings = [str(problem) for problem in plan.problems]
+    warnings += plan.gate.warnings if plan.gate else ()
     if plan.on_plain_files:
         warnings.append("The host is a tree of plain files, so kernel knobs can have no effect.")
     at_best = forecast(plan, quickest_run_s(plan))
@@ -85,6 +90,8 @@ def _reasons(label: str, problems: dict[str, Problem]) -> list[str]:
 
 
 def show_plan(console: Console, name: str, plan: Plan) -> None:
+    if plan.gate:
+        return show_gate_plan(console, name, plan, conditions_of(plan))
     spec, space = plan.spec, plan.space
     start = plan.mode.start_words(spec.start_timeout or 0)
     budget = filter(None, (budget_text(plan), start, f"seed {spec.seed}"))
@@ -94,6 +101,7 @@ def show_plan(console: Console, name: str, plan: Plan) -> None:
         ("Goal", goal_text(plan)),
         ("Budget", "; ".join(budget)),
         *attached_facts(plan),
+        *built_on_facts(plan),
     ]
     if not plan.verifies and (at_best := forecast(plan, quickest_run_s(plan))):
         about.append(("Fits", f"at most {counted(at_best.trials, 'trial')}, if starts are quick"))
@@ -137,6 +145,7 @@ def plan_json(name: str, plan: Plan) -> dict[str, Any]:
         "engine": plan.engine.name,
         "objective": {"name": plan.objective.name, "unit": plan.objective.unit},
         **{key: spec.get(key) for key in ("server", "load", "server_cpus", "client_cpus", "seed")},
+        "client_host": plan.spec.client_host,
         "trials": plan.budget.trials,
         "time_budget_s": plan.budget.seconds,
         "most_trials": at_best.trials if at_best else plan.budget.trials,
@@ -144,6 +153,8 @@ def plan_json(name: str, plan: Plan) -> dict[str, Any]:
         "space": {knob.name: plan.space.values[knob.name] for knob in plan.space.varied},
         "constraints": plan.space.constraints,
         "attached": attached_json(plan),
+        "gate": plan.gate and rule_json(plan.gate),
+        "built_on": built_on_json(plan),
         **unsearched_json(plan),
         "warnings": _warnings(plan),
     }

@@ -18,6 +18,7 @@ from autotune.report.terminal import printable, say
 from autotune.report.wording import changes_text, signed, switch_words
 from autotune.stats import percent
 from autotune.study.method.forecast import forecast
+from autotune.study.method.gate import OPENING
 from autotune.study.method.lab import Lab
 from autotune.study.mode import Stage
 from autotune.study.plan.budget import start_seconds, unmeasured_seconds
@@ -59,9 +60,19 @@ class Progress:
         self._plan = plan
         self._open: _OpenRun | None = None
         self._explained_mark = False
+        self.live: Live | None = None  # that draws the last line, on a terminal
 
     def say(self, text: str) -> None:
         say(self._console, text)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Draws nothing during the block, so that a question stays on the screen."""
+        if self.live:
+            self.live.stop()
+        yield
+        if self.live:
+            self.live.start()
 
     def planned(self, name: str, plan: Plan, finished_runs: int) -> None:
         self._plan = plan
@@ -78,7 +89,7 @@ class Progress:
         self._show_run(lab, run)
         if news := steering_news(lab.space, lab.runs, run, lab.sign):
             say(self._console, news, "yellow")
-        if run.role == "baseline" and run.metrics and self._plan:
+        if run.role == "baseline" and run.metrics and self._plan and not self._plan.gate:
             self._show_forecast(self._plan, run, are_slow=lab.has_slow_starts)
 
     def staged(self, stage: Stage) -> None:
@@ -113,7 +124,9 @@ class Progress:
                 self._explained_mark = True
         head = f"{run.number:>3} {run.role:8} {score:>7}"
         settings = changes_text(lab.space, run.settings)
-        if run.role == "sweep":
+        if self._plan and self._plan.gate:
+            settings = run.arm
+        elif run.role == "sweep":
             settings += " (at several loads)"
         elif run.role == "rehearse":
             settings += " (as exported)"
@@ -151,7 +164,7 @@ def _left_text(seconds: float) -> str:
 
 def _best_text(lab: Lab, run: Run) -> str:
     good = [run for run in lab.runs if run.ok and run.role in TRIAL_ROLES]
-    if not good or run.role in _AFTER_CHOOSING:
+    if not good or run.role in _AFTER_CHOOSING or run.step == OPENING:
         return ""
     best = best_of(good, lab.sign)
     text = f"best so far {format_number(best.fair_score or 0)}"
@@ -174,5 +187,5 @@ def watching(console: Console, shown: Plan | None = None) -> Iterator[Progress]:
         refresh_per_second=1,
         transient=True,
         redirect_stdout=False,
-    ):
+    ) as progress.live:
         yield progress

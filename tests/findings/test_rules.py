@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from autotune.measurement import CLIENT_IS_FULL, HELD_IN_CLIENT, OVERLOADED, Measurement
+from autotune.measurement import CLIENT_HELD_BACK, CLIENT_IS_FULL, OVERLOADED, Measurement
 from autotune.study.findings.of_runs import findings_in, findings_of, why_trials_did_not_batch
 from autotune.study.modes.server_totals import queue_of, with_totals, work_between
 from autotune.study.runs.run import Run
@@ -15,7 +15,7 @@ from tests.findings.support import MIXED, UNMERGED, measured, with_queue
 from tests.support import REPO
 
 FULL_CLIENT = {"warnings": (f"{CLIENT_IS_FULL}: its process used a whole core.",)}
-HELD = {"warnings": (f"{HELD_IN_CLIENT}: it keeps at most 900 in flight. Raise the limit.",)}
+HELD = {"warnings": (f"{CLIENT_HELD_BACK}: it keeps at most 900 in flight. Raise the limit.",)}
 LIGHT = {"waiting_requests": 0.1, "queue_ms": 0.1, "compute_ms": 1}
 MATRIX = {
     "nothing wrong": (measured(), ""),

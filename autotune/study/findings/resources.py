@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autotune.measurement import (
+    CLIENT_HELD_BACK,
     CLIENT_IS_FULL,
-    HELD_IN_CLIENT,
     Activity,
     Disturbance,
     Measurement,
@@ -82,9 +82,9 @@ def _client(metrics: Measurement) -> Iterator[Finding]:
             title,
             f"It used {used:.2f} CPUs to send {format_number(metrics.requests_per_s)} requests/s, "
             "and one of its processes had no time to spare.",
-            "Give it more CPUs with --client-cpus. The server may be faster than was measured.",
+            "The server may be faster than this. Try more --client-cpus, or --client-host.",
         )
-    elif warning := warning_of(metrics, HELD_IN_CLIENT):
+    elif warning := warning_of(metrics, CLIENT_HELD_BACK):
         evidence, _, remedy = warning.rpartition(". ")
         yield Finding("client", title, f"{evidence}.", remedy)
 

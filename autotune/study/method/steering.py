@@ -9,6 +9,7 @@ from functools import partial
 
 from autotune.knobs import Choice, Settings
 from autotune.study.findings.hold import Hold, failure_in, hold_after
+from autotune.study.method.guided import sampler_for
 from autotune.study.method.lab import Lab, Propose
 from autotune.study.method.model.sampler import Sampler
 from autotune.study.runs.run import TRIAL_ROLES, Run
@@ -65,7 +66,7 @@ def _sampler_within(lab: Lab, hold: Hold) -> Sampler:
         replace(knob, search=Choice((held[knob.name],))) if knob.name in held else knob
         for knob in lab.space.knobs
     )
-    return Sampler(replace(lab.space, knobs=knobs), lab.sign, lab.seed, lambda: lab.runs)
+    return sampler_for(replace(lab, space=replace(lab.space, knobs=knobs)))
 
 
 def _has_untried(sampler: Sampler) -> bool:
