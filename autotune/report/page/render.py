@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from autotune.errors import Problem
+from autotune.report.findings import NOTHING_FOUND, findings_by_side
 from autotune.report.gate import gate_summary
 from autotune.report.mixes import mixes_table
 from autotune.report.page import decision, evidence, words
@@ -50,6 +51,8 @@ def page_of(
         version=version("autotune"),
         counted=counted,
         verdict=decision.verdict_section(study),
+        findings=findings_by_side(study),
+        nothing_found=NOTHING_FOUND,
         sizing=sizing and sizing_section(sizing),
         changes=decision.changes_section(study),
         sustained=sustained_section(study),
