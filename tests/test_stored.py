@@ -69,6 +69,12 @@ def test_a_finished_study_opens_with_every_run_and_its_verdict():
     assert "+193%" in Path("page.html").read_text()
 
 
+def test_a_verification_that_one_failure_ended_is_still_worse():
+    put(Path("results"), "worse/journal.log", (STORED / "worse.log").read_text().strip())
+    report = autotune_json("report", "worse")
+    assert (report["verdict"], report["pairs"]) == ("worse", 1)
+
+
 def test_a_study_and_its_profile_export_all_that_they_did():
     then = yaml.safe_load(Path("results/finished/profile.yaml").read_text())
     for source in ("finished", "results/finished/profile.yaml"):

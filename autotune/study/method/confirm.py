@@ -126,7 +126,7 @@ def looks_for(pairs: int, risk: float = RISK, *, are_slow: bool = False) -> tupl
 
 def risk_left(plan: Confirmation, runs: Sequence[Run]) -> float:
     """Sums the risk of the looks that were not reached, which another confirmation may have."""
-    pairs = len(_whole_pairs(plan, runs))
+    pairs = len(whole_pairs(plan, runs))
     return sum(look.risk for look in plan.looks if look.pairs > pairs)
 
 
@@ -186,7 +186,7 @@ def confirm(lab: Lab, plan: Confirmation) -> None:
 
 def paired_result(plan: Confirmation, runs: Sequence[Run], sign: int) -> PairedResult | None:
     """Judges the stored pairs. It gives None while the stopping rule asks for more."""
-    pairs = _whole_pairs(plan, runs)
+    pairs = whole_pairs(plan, runs)
     if harmed := next((after for _, after in pairs if after.harmed_in is not None), None):
         result = _judge(plan, runs, sign, Look(len(pairs), RISK), is_last=True)
         return replace(result, candidate_fault=harmed.reason)
@@ -211,7 +211,7 @@ def final_result(plan: Confirmation, runs: Sequence[Run], sign: int) -> PairedRe
     """
     if result := paired_result(plan, runs, sign):
         return result
-    if not (pairs := len(_whole_pairs(plan, runs))):
+    if not (pairs := len(whole_pairs(plan, runs))):
         return None
     risk = sum(look.risk for look in plan.looks if look.pairs >= pairs)
     result = replace(_judge(plan, runs, sign, Look(pairs, risk), is_last=True), cut_short=True)
@@ -229,7 +229,7 @@ def sides_by_step(plan: Confirmation, runs: Sequence[Run]) -> dict[str, Run]:
     return {run.step: run for run in own}
 
 
-def _whole_pairs(plan: Confirmation, runs: Sequence[Run]) -> list[tuple[Run, Run]]:
+def whole_pairs(plan: Confirmation, runs: Sequence[Run]) -> list[tuple[Run, Run]]:
     """Lists each pair that has both its runs, the baseline's first."""
     steps = sides_by_step(plan, runs)
     pairs = []
@@ -244,7 +244,7 @@ def _whole_pairs(plan: Confirmation, runs: Sequence[Run]) -> list[tuple[Run, Run
 def _judge(
     plan: Confirmation, runs: Sequence[Run], sign: int, look: Look, *, is_last: bool
 ) -> PairedResult:
-    pairs = _whole_pairs(plan, runs)[: look.pairs]
+    pairs = whole_pairs(plan, runs)[: look.pairs]
     baseline, candidate = [before for before, _ in pairs], [after for _, after in pairs]
     fails_more = partial(failures.fails_more, is_last_look=is_last)
     baseline_fails = failures.mostly_failed(baseline) and fails_more(baseline, candidate)

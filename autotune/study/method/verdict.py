@@ -20,6 +20,7 @@ from autotune.study.method.confirm import (
 )
 from autotune.study.method.doubt import Doubt
 from autotune.study.method.failures import failed, mostly_failed
+from autotune.study.method.first_release import FirstReleaseResult, first_release_result
 from autotune.study.method.live import live_effects
 from autotune.study.method.phases import CANNOT_TELL, ONE_START
 from autotune.study.method.rehearsal import stored_rehearsal
@@ -79,7 +80,9 @@ def verdict_of(store: Store, space: Space, sign: int) -> Verdict | None:
     choice = store.recall("candidate", Selection)  # `verify` has none: its candidate was given
     plan = store.recall("confirmation", Confirmation)
     cannot_tell = store.recall(CANNOT_TELL, str)
-    result = final_result(plan, runs, sign) if plan and not cannot_tell else None
+    result = None
+    if plan and not cannot_tell:
+        result = first_release_result(store, plan, sign) or final_result(plan, runs, sign)
     held = sustained_in(runs, sign)
     own = [run for run in runs if run.settings == space.baseline and run.role != "sustain"]
     own = [run for run in own if not run.switching]
@@ -140,6 +143,8 @@ def _kind(
 ) -> VerdictKind:
     if result and result.favours_candidate and not held.objection:
         return "meets_limits" if result.baseline_fails else "gain"
+    if isinstance(result, FirstReleaseResult):
+        baseline = result.baseline  # its earlier runs had no say
     if mostly_failed(baseline) and (not result or mostly_failed(result.baseline)):
         return "infeasible"
     return "worse" if result and result.is_worse and is_verification else "no_gain_shown"

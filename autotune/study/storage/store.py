@@ -77,6 +77,8 @@ class Store:
         if any(map(_is_later, (self._decisions, *records))):
             raise BadInput("This study was stored by a later autotune.", "Upgrade autotune.")
         self.runs: list[Run] = list(map(_adapter(Run).validate_python, records))
+        # The numbers of the runs that release 0.1.0 stored, which had no such key.
+        self.by_first_release = {each["number"] for each in records if "held_s" not in each}
         self.last_ran: datetime | None = trials[-1].datetime_start if trials else None
 
     def atomically(self, act: Callable[[], T]) -> T:

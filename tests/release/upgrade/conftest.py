@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -21,7 +22,8 @@ def old(tmp_path_factory):
     subprocess.run(["tar", "--extract"], input=archive, cwd=source, check=True)
     subprocess.run([*UV, "venv", "--python", sys.executable, environment], check=True)
     release = Release(str(environment / "bin/python"), source, is_installed=True)
-    subprocess.run([*UV, "pip", "install", "--python", release.python, source], check=True)
+    typer = f"typer=={version('typer')}"  # so that both describe their flags in the same words
+    subprocess.run([*UV, "pip", "install", "--python", release.python, source, typer], check=True)
     found = release.script("-c", "import autotune; print(autotune.__file__)", cwd=folder)
     assert found.startswith(str(environment))
     yield release

@@ -18,9 +18,9 @@ def parameter_of(parameter, context):
         "required": parameter.required,
         "default": str(parameter.default),
         "variable": parameter.envvar,
-        "type": parameter.type.name,
-        "range": [getattr(parameter.type, end, None) for end in ("min", "max")],
-        "choices": dict.fromkeys([*getattr(parameter.type, "choices", ()), *offered], True),
+        "type": parameter.display_type(context),
+        "range": [parameter.min, parameter.max],
+        "choices": dict.fromkeys(offered, True),
     }
 
 

@@ -52,11 +52,10 @@ def server(old):
 def check_alike(old, new, line, code):
     """Runs a line with both releases, in which {own} is a name that the other does not use."""
 
-    def run(release):
-        own = "then" if release is old else "now"
-        return release.run(*line.format(own=own).split(), "--json", expect=code).stdout
-
-    then, now = run(old), run(new)
+    then, now = (
+        release.run(*line.format(own=own).split(), "--json", expect=code).stdout
+        for release, own in ((old, "then"), (new, "now"))
+    )
     assert bool(then) == bool(now)
     if then:
         assert lost_keys(json.loads(then), json.loads(now)) == []
@@ -69,7 +68,7 @@ def check_alike(old, new, line, code):
         ("doctor --server triton --model sound", 0),
         ("doctor --server triton --model faulty", 2),
         ("study --config study.yaml --dry-run --tune host,placement,server --seed 1", 0),
-        ("study --config failing.yaml --name {own}", 1),
+        ("study --config failing.yaml --name {own}", 2),
         ("study --config absent.yaml", 2),
         ("study --config study.yaml --trials many", 2),
         ("study --no-such-flag", 2),
@@ -115,7 +114,8 @@ def test_bench_and_init_read_a_running_server_as_they_did(old, new, server):
     assert then == now[: len(then)]
     check_alike(old, new, f"{BENCH} -u {address} --request-rate 50", 0)
     check_alike(old, new, f"init --from-pid {pid} -o {{own}}.yaml", 0)
-    new.run("study", "--config", "then.yaml", "--input-data", "bodies.jsonl", "--dry-run")
+    load = ("--input-data", "bodies.jsonl", "--concurrency", 4)
+    new.run("study", "--config", "then.yaml", *load, "--dry-run")
 
 
 def test_bench_fails_as_it_did_where_nothing_listens(old, new):

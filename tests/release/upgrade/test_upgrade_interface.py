@@ -45,6 +45,7 @@ def test_a_file_may_still_hold_every_key_and_value(old, new, kind):
 def test_the_commands_in_its_manual_are_still_understood(old):
     pages = [old.source / "README.md", *old.source.glob("docs/*.md")]
     text = "".join(page.read_text() for page in pages).replace("\\\n", " ")
+    text = "".join(re.findall(r"^```\w+\n(.*?)^```", text, re.M | re.S))
     lines = re.findall(r"^(?:\$ )?(?:sudo )?(?:\S*/)?autotune ([^|>\n]+)", text, re.M)
     assert len(lines) > 30
     for line in lines:

@@ -52,7 +52,10 @@ def check_same_values(old, new, *words):
     """Runs a command of both releases on what the first one stored."""
     then, now = both(old, new, lambda each: each.run(*words, "--json", cwd="old", expect=None))
     assert then.returncode == now.returncode, (words, now.stderr)
-    assert lost_values(json.loads(then.stdout), json.loads(now.stdout)) == [], words
+    then, now = json.loads(then.stdout), json.loads(now.stdout)
+    # A knob's effect is not stored. Each release estimates it with its own model.
+    assert lost_keys(then.pop("knobs", None), now.pop("knobs", None)) == [], words
+    assert lost_values(then, now) == [], words
 
 
 def check_opens_whole(old, new, name):
@@ -124,8 +127,11 @@ def test_a_verification_ends_as_it_did(old, new, folders, workers, verdict, code
         (folder / "p.yaml").write_text(yaml.safe_dump(profile))
 
     verify = ("verify", "p.yaml", "--trust", "--name", "v")
-    then, now = check_same_keys(old, new, folders, *verify, expect=code)
+    then, now = both(old, new, lambda each: each.json(*verify, cwd=folders[each], expect=code))
 
+    if verdict == "worse":  # a server that dies is now ruled out before there is any noise to tell
+        then["smallest_detectable_percent"] = None
+    assert lost_keys(then, now) == []
     assert (then["verdict"], now["verdict"]) == (verdict, verdict)
     check_opens_whole(old, new, "v")
 
