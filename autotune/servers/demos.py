@@ -33,7 +33,10 @@ class Demo:
         return PREFIX + self.name
 
     def base(self) -> Path:
-        """Names the folder of its version folder. A change to the builder gives a new one."""
+        """Names the folder of its version folder. A change to the builder gives a new one.
+
+        That name is also its fingerprint, so even a reworded comment stops its studies resuming.
+        """
         digest = hashlib.sha256((_WORKLOADS / f"{self.builder}.py").read_bytes()).hexdigest()
         return cached(Path("models", f"{self.name}-{digest[:8]}"), "load a model")
 

@@ -45,7 +45,7 @@ class Graph:
         return self.op("Gather", self.weights(0.1, vocabulary, width), ids)
 
     def mlp(self, values: str, *widths: int) -> str:
-        """Adds dense layers, of which the last is linear. `widths` begins with the input's."""
+        """`widths` begins with the input's. The last layer is linear."""
         for index, (inputs, outputs) in enumerate(pairwise(widths)):
             kernel = self.weights((2 / inputs) ** 0.5, inputs, outputs)
             values = self.op("Relu", values) if index else values

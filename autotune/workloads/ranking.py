@@ -30,7 +30,7 @@ class Weights:
         return lambda ids: tf.gather(table, ids)
 
     def mlp(self, *widths: int) -> Layer:
-        """Makes dense layers, of which the last is linear. `widths` begins with the input's."""
+        """`widths` begins with the input's. The last layer is linear."""
         layers = [
             (self.new((2 / inputs) ** 0.5, inputs, outputs), self.new(0.01, outputs))
             for inputs, outputs in pairwise(widths)

@@ -63,3 +63,11 @@ def test_the_files_that_it_came_with_are_read_whole(old):
         assert autotune.load_profile(path.stem).settings
     for path in studies:
         assert read_document(path).check(StudySpec).server.kind
+
+
+def test_its_demos_are_still_the_same_models(old, new):
+    """A study knows its demo by a hash of the builder's file."""
+    builders = list(old.source.glob("autotune/workloads/[!_]*.py"))
+    assert builders
+    for path in builders:
+        assert (new.source / path.relative_to(old.source)).read_text() == path.read_text()
