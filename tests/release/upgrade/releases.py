@@ -1,6 +1,7 @@
 """Runs the commands of either release, and finds what the later one has taken away."""
 
 import json
+import math
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -92,6 +93,8 @@ def lost_values(then, now, path=""):
     if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         pairs = enumerate(zip(then, now, strict=True))
         return [each for n, pair in pairs for each in lost_values(*pair, f"{path}[{n}]")]
+    if _type_of(then) == _type_of(now) == "number" and math.isclose(then, now):
+        return []
     if then == now and _type_of(then) == _type_of(now):
         return []
     return [f"{path} was {then!r}, and is {now!r}"]
