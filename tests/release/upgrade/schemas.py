@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cache
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -103,11 +104,14 @@ def _matches_all(pattern, old):
     """Says whether a pattern takes the text that `old` did. A changed one is tried on samples."""
     if "const" in old:
         return bool(re.search(pattern, old["const"]))
-    if old.get("pattern") == pattern:
-        return True
+    return old.get("pattern") == pattern or _matches_samples(pattern, old.get("pattern", ""))
+
+
+@cache
+def _matches_samples(pattern, old_pattern):
     refused = []
 
-    @given(st.from_regex(old.get("pattern", "")))
+    @given(st.from_regex(old_pattern))
     def sample(text):
         if not re.search(pattern, text):
             refused.append(text)

@@ -1,5 +1,6 @@
 """A host that the first release has changed goes back, to the byte, with today's."""
 
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -82,12 +83,12 @@ def test_the_unit_that_it_installed_applies_its_profile_after_a_boot(old, new, h
 @pytest.mark.parametrize("command", ["revert", "status"])
 def test_what_a_killed_tuner_and_guard_left_is_undone(old, new, host_root, before, command):
     starts = Path("starts").absolute()
-    flags = ("--never-listen", "--record", starts)
-    baseline = SETTINGS | {"workers": 1}
-    old_toy_study(old, ".", *flags, space=SETTINGS | {"workers": [1, 4]}, baseline=baseline)
+    Path("gate-1").touch()  # the baseline passes, and the first trial waits for ever
+    flags = ("--gate", Path("gate-{workers}").absolute(), "--record", starts)
+    old_toy_study(old, ".", *flags, space=SETTINGS | {"workers": 4})
     with old.started("study", "--config", "study.yaml") as tuner:
-        wait_until(lambda: starts.exists() and starts.read_text().endswith("\n"))
-        server = psutil.Process(yaml.safe_load(starts.read_text())["pid"])
+        wait_until(lambda: starts.exists() and starts.read_text().count("\n") == 2)
+        server = psutil.Process(json.loads(starts.read_text().splitlines()[1])["pid"])
         children = psutil.Process(tuner.pid).children()
         (guard,) = [each for each in children if "autotune.host.guard" in each.cmdline()]
         guard.kill()
