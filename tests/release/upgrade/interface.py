@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 
 from typer.main import get_command
 
@@ -14,11 +15,11 @@ def parameter_of(parameter, context):
     return {
         "takes_value": not getattr(parameter, "is_flag", False),
         "values": parameter.nargs,
-        "repeats": parameter.multiple,
+        **({"repeats": True} if parameter.multiple else {}),  # which any flag may come to do
         "required": parameter.required,
         "default": str(parameter.default),
         "variable": parameter.envvar,
-        "type": parameter.display_type(context),
+        "type": re.sub(r"list\[(.*)\]", r"\1", parameter.display_type(context)),
         "range": [parameter.min, parameter.max],
         "choices": dict.fromkeys(offered, True),
     }

@@ -46,10 +46,10 @@ def test_the_commands_in_its_manual_are_still_understood(old):
     pages = [old.source / "README.md", *old.source.glob("docs/*.md")]
     text = "".join(page.read_text() for page in pages).replace("\\\n", " ")
     text = "".join(re.findall(r"^```\w+\n(.*?)^```", text, re.M | re.S))
-    lines = re.findall(r"^(?:\$ )?(?:sudo )?(?:\S*/)?autotune ([^|>\n]+)", text, re.M)
+    lines = re.findall(r"^(?:\$ )?(?:sudo )?(?:\S*/)?autotune (.+)", text, re.M)
     assert len(lines) > 30
     for line in lines:
-        parse(shlex.split(re.sub(r"\$\(.*\)", "1", line), comments=True))
+        parse(shlex.split(line.partition(" > ")[0], comments=True))
 
 
 def test_the_files_that_it_came_with_are_read_whole(old):
