@@ -21,6 +21,9 @@ AllCpus = Annotated[
     bool, Option("--all-cpus", help="Also use the CPUs that the study kept for its client.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
+Markdown = Annotated[
+    str | None, text_flag("FILE", "Add a gate's summary to this file, for a pull request.")
+]
 ResultsDir = Annotated[Path, Option(metavar="DIR", help="Where studies are stored.")]
 Storage = Annotated[
     str | None,
@@ -39,7 +42,7 @@ StateDir = Annotated[
     Option(metavar="DIR", envvar="AUTOTUNE_STATE_DIR", help="Where the undo journal is kept."),
 ]
 Trust = Annotated[
-    bool, Option("--trust", help="Use the command, binary or variables that the profile names.")
+    bool, Option("--trust", help="Use the command, variables or host that the profile names.")
 ]
 StudyName = Annotated[
     str | None,

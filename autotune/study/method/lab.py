@@ -23,6 +23,7 @@ from autotune.study.plan.budget import (
     unmeasured_seconds,
 )
 from autotune.study.runs.run import TRIAL_ROLES, Outcome, Role, Run, Switching, best_of
+from autotune.study.space.lessons import Lessons
 from autotune.study.space.space import Space
 from autotune.study.storage.store import Store
 from autotune.units import format_duration
@@ -81,6 +82,8 @@ class Lab:
     rehearsal_starts: float = 0  # what a rehearsal costs, in ordinary starts; 0 if there is none
     block_rules: BlockRules = BlockRules()
     may_share_starts: bool = False  # among several phases, where they are slow
+    least_baseline_runs: int = 1  # where there are no pairs
+    lessons: Lessons | None = None  # of an old study, for the search alone
     _spent_before: float = field(init=False)
     _kept_s: float = field(init=False, default=0.0)  # for a later phase
     _voided: int = field(init=False, default=0)  # in a row
