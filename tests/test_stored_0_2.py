@@ -68,7 +68,7 @@ def test_a_study_opens_with_all_that_it_stored_and_gives_the_same_verdict(name):
     study = open_study(Path("results"), name, None)
 
     runs = TypeAdapter(list[Run]).dump_python(study.runs, mode="json")
-    plan = TypeAdapter(Plan).dump_python(study.plan, mode="json")
+    plan = TypeAdapter(Plan).dump_python(study.store.recall("plan", Plan), mode="json")
     assert lost_values(stored, {"runs": runs, "plan": plan}) == []
     assert lost_values(result, api.load_study(name).result()) == []
 

@@ -27,14 +27,14 @@ def keep_study(name):
     kept = FOLDER / "results" / name
     shutil.rmtree(kept, ignore_errors=True)
     kept.mkdir(parents=True)
-    for path in filter(Path.is_file, Path("results", name).iterdir()):
-        if path.name == "journal.log":
-            _write_packed(kept / "journal.log.gz", path.read_text())
-        elif path.name == "answers.npz":
-            shutil.copyfile(path, kept / path.name)
-        else:
-            (kept / path.name).write_text(_disguised(path.read_text()))
-    _write_packed(kept / "result.json.gz", json.dumps(autotune.load_study(name).result()))
+    folder, study = Path("results", name), autotune.load_study(name)
+    _write_packed(kept / "journal.log.gz", (folder / "journal.log").read_text())
+    _write_packed(kept / "result.json.gz", json.dumps(study.result()))
+    if (folder / "answers.npz").exists():
+        shutil.copyfile(folder / "answers.npz", kept / "answers.npz")
+    # Not the study's own file, which tests/known_scores.py may have had a hand in.
+    if study.result()["profile"]:
+        (kept / "profile.yaml").write_text(_disguised(study.profile().text()))
 
 
 def _write_packed(path, text):

@@ -42,7 +42,9 @@ class Bends:
         return Bends(*(getattr(self, field.name)[indices] for field in fields(self)))
 
 
-def _crossed(directions: Array, chances: Array, knots: Array, rounding: float, size: float) -> Bends:
+def _crossed(
+    directions: Array, chances: Array, knots: Array, rounding: float, size: float
+) -> Bends:
     """Makes a bend of each tilt at each knot. `knots` has a row for each direction."""
     each = knots.shape[1] * len(TILTS)
     total = len(directions) * each
@@ -72,7 +74,10 @@ def possible_bends(axes: Axes, best: Array, relevance: Array, *, with_ties: bool
     middles = np.zeros((len(every), 1))
     parts = [
         _crossed(directions, chances, even, ROUNDING, BEND),
-        *(_crossed(directions[:lone], chances[:lone], even[:lone], r, BEND * .6) for r in LONE_ROUND),
+        *(
+            _crossed(directions[:lone], chances[:lone], even[:lone], r, BEND * 0.6)
+            for r in LONE_ROUND
+        ),
         # A peak is often a sharp edge, so there is also a knot at each of the best runs.
         _crossed(directions, BEST_SHARE * chances, directions @ best.T, 0, BEND),
         _crossed(every, SLOPE_SHARE * weights / weights.sum(), middles, STRAIGHT, SLOPE),

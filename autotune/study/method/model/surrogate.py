@@ -58,7 +58,9 @@ class Surrogate:
         if len(axes.counts) > FEW_COUNTS:
             self._fit(with_ties=False)
             used = np.abs(self._bends.directions[:, axes.counts]).T @ self._sizes
-            self.relevance = _shared_out(self.relevance + FOUND * np.minimum(used, .3).mean(axis=1) / .3)
+            self.relevance = _shared_out(
+                self.relevance + FOUND * np.minimum(used, 0.3).mean(axis=1) / 0.3
+            )
         self._fit(with_ties=True)
 
     def _fit(self, *, with_ties: bool) -> None:
@@ -120,7 +122,9 @@ class Surrogate:
         spread = np.sqrt(variance)[:, None]
         z = np.maximum((fits - self._to_beat) / spread, -20)
         gains = spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(math.tau))
-        return np.asarray(self._unit * gains.mean(axis=1) * np.exp(GREED * (fits - self._to_beat).mean(axis=1)))
+        return np.asarray(
+            self._unit * gains.mean(axis=1) * np.exp(GREED * (fits - self._to_beat).mean(axis=1))
+        )
 
     @cached_property
     def _to_beat(self) -> Array:

@@ -55,9 +55,10 @@ evidence:
   date: '2026-12-31'
   verdict: gain
   gain:
-    percent: 200.0
-    low: 194.07
-    high: 206.05
+    percent: 122.07
+    low: 77.52
+    high: 177.8
+  score: 400.0
   pairs: 3
   notes:
   - 'In 4 of 4 runs: Other processes used 84% of the server''s CPUs. Stop them, or
