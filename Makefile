@@ -7,6 +7,7 @@ INSTALLED := .venv/installed
 .PHONY: bench bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
 .PHONY: bench-hosts bench-reading bench-start bench-tfserving bench-switching bench-process
 .PHONY: bench-functions bench-workers bench-llm-load bench-llama bench-answers
+.PHONY: bench-sizing bench-gate bench-building-on
 
 install: $(INSTALLED)
 
@@ -50,14 +51,14 @@ test-kernels: $(INSTALLED)
 soak: $(INSTALLED)
 	$(BIN)/pytest -m release tests/host/test_soak.py -s
 
-# Fresh installs, the README's commands, the soak and Podman. It tests what is committed.
-release-check: $(INSTALLED)
-	$(BIN)/pytest -m release -s -rs
+# Fresh installs, an upgrade, the manual's commands, the soak and Podman. It tests what is committed.
+release-check: $(INSTALLED) triton
+	AUTOTUNE_TESTS_COLD=1 $(BIN)/pytest -m release -s -rs
 
 # These need a quiet machine.
 bench: bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
 bench: bench-hosts bench-reading bench-start bench-functions bench-workers
-bench: bench-llm-load bench-llama bench-answers
+bench: bench-llm-load bench-llama bench-answers bench-sizing bench-gate bench-building-on
 bench: $(if $(TENSORFLOW_MODEL_SERVER),bench-tfserving bench-switching bench-process)
 
 bench-search: $(INSTALLED)
@@ -76,5 +77,6 @@ bench-model-analyzer: $(INSTALLED)
 
 bench-bulk bench-runtimes bench-hosts bench-reading bench-start \
 bench-functions bench-workers bench-llm-load bench-llama bench-answers \
+bench-sizing bench-gate bench-building-on \
 bench-tfserving bench-switching bench-process: bench-%: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.$(subst -,_,$*)

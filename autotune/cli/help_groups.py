@@ -7,7 +7,11 @@ from autotune.cli.repeated import WarnsOfRepeats
 # Flags by their names in StudyFlags, in the order in which they are shown.
 GROUPS = {
     "Start here": "server model concurrency batch_size time_budget",
-    "The study": "config name dry_run trials tune seed beside_live trust",
+    "The study": "config from_ name dry_run trials tune seed beside_live trust",
+    "A gate": (
+        "against against_model against_version against_binary against_image against_python "
+        "max_drop strict markdown"
+    ),
     "The goal and its limits": (
         "objective slo max_error_rate memory_limit gpu_memory_limit tolerance max_rows rows"
     ),
