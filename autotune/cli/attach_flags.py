@@ -33,6 +33,7 @@ _IDLE = {
     "memory_limit": "--attach never ends a server, and switches nothing that sets its memory",
     "gpu_memory_limit": "--attach never ends a server, and switches nothing that sets its memory",
     "server_cpus": "--attach leaves the server on the CPUs that it has",
+    "client_host": "--attach sends its load from this host; for another's, use --metrics",
     "start_timeout": _STARTS_NOTHING,
 }
 _OF_A_FILE = "Leave it out. --attach needs no study file, and none of what `init` writes in one."
@@ -42,6 +43,8 @@ _OF_OUR_LOAD = ("client_cpus", "tolerance")
 def refuse_idle_flags(flags: StudyFlags) -> None:
     if flags.server:
         raise BadInput(f"--server: {_STARTS_NOTHING}.", "Leave it out.")
+    if given := flags.given("from_", "trust"):
+        raise BadInput(f"{given[0]}: --attach makes no search to guide.", "Leave it out.")
     if given := flags.given("storage", "worker_timeout", "storage_wait"):
         raise BadInput(f"{given[0]}: --attach tunes one server, on this host.", "Leave it out.")
     if flags.url and flags.metrics:

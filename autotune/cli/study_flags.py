@@ -53,6 +53,23 @@ class StudyFlags:
         FOR_COMMAND,
         SEARCH_ONLY,
     ] = None
+    from_: Annotated[
+        Text,
+        text_flag(
+            "STUDY|PROFILE",
+            "Build on it: take its study file, leaders and lessons.",
+            "--from",
+            offers=completion.studies,
+        ),
+        FOR_COMMAND,
+        SEARCH_ONLY,
+    ] = None
+    trust: Annotated[
+        bool,
+        Option("--trust", help="With --from: use the command, binary or variables that it names."),
+        FOR_COMMAND,
+        SEARCH_ONLY,
+    ] = False
     name: Annotated[
         Text,
         text_flag("NAME", "The study's name. The same name resumes it.", "--name"),
@@ -165,6 +182,11 @@ class StudyFlags:
     client_cpus: Annotated[
         Text, text_flag("CPUS", "The load generator's CPUs."), Sets("client_cpus")
     ] = None
+    client_host: Annotated[
+        Text,
+        text_flag("[USER@]HOST", "Send the load from there, over your ssh; or none."),
+        Sets("client_host"),
+    ] = None
     gpus: Annotated[
         Text,
         text_flag("GPUS", "Numbers, UUIDs, all or none. Default: the best one."),
@@ -218,7 +240,7 @@ class StudyFlags:
         SEARCH_ONLY,
     ] = None
     yes: Annotated[
-        bool, Option("--yes", help="With --attach: go on without asking."), FOR_COMMAND, SEARCH_ONLY
+        bool, Option("--yes", help="With --attach or --client-host: do not ask."), FOR_COMMAND
     ] = False
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the plan, and start nothing."), FOR_COMMAND
@@ -249,11 +271,16 @@ class StudyFlags:
     def given(self, *names: str) -> list[str]:
         """Spells those of these flags that were given."""
         given = (name for name in names if getattr(self, name) not in (None, False))
-        return ["--" + name.replace("_", "-") for name in given]
+        return list(map(spelling, given))
+
+
+def spelling(name: str) -> str:
+    """Spells a field as its flag. One that is a word of Python's ends with an underscore."""
+    return "--" + name.rstrip("_").replace("_", "-")
 
 
 def refuse_without_attach(flags: StudyFlags) -> None:
-    if given := flags.given("url", "metrics", "yes", *SERIES_FLAGS):
+    if given := flags.given("url", "metrics", *SERIES_FLAGS):
         raise BadInput(
             f"{given[0]} does nothing without --attach.",
             "Add --attach PID to tune a running server, or leave it out.",

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +10,7 @@ from typing import NoReturn
 from rich.console import Console
 from typer import Exit
 
+from autotune.cli.client_host import connected
 from autotune.cli.output import open_console, print_json
 from autotune.cli.repeat import spelled_flags
 from autotune.cli.study_flags import StudyFlags
@@ -23,6 +24,7 @@ from autotune.report.terminal import say
 from autotune.report.verdict import show_next_step, show_verdict, verdict_json
 from autotune.study.execution.joining import Sharing, for_this_host, refuse_unlike, take_part
 from autotune.study.execution.one_host import resumable, run_on_this_host
+from autotune.study.plan.inheritance import Inheritance
 from autotune.study.plan.plan import Plan, refuse_mismatch
 from autotune.study.plan.setup import Setup, set_up
 from autotune.study.results.lookup import read_study
@@ -69,6 +71,7 @@ def run_study(
     started_at: float,
     command: tuple[str, ...] | None,
     sharing: Sharing | None = None,
+    built_on: Inheritance | None = None,
 ) -> None:
     """Sets a study up, runs what it lacks, shows its verdict, and exits with the verdict's code.
 
@@ -81,10 +84,12 @@ def run_study(
         earlier.refuse_if_attached()
     finished = bool(earlier and earlier.verdict)
     try:
-        with watching(console) as progress:
+        with watching(console) as progress, ExitStack() as stack:
             before = earlier.plan if earlier else None
             before = for_this_host(before) if before and sharing else before
-            setup = set_up(document, host, before, progress.say, dry_run=flags.dry_run)
+            setup = set_up(
+                document, host, before, progress.say, dry_run=flags.dry_run, built_on=built_on
+            )
             if command:
                 setup = replace(setup, command=(command, *spelled_flags(flags)))
             elif before:
@@ -95,6 +100,9 @@ def run_study(
                 if finished
                 else check_live(host, setup.spec.server, flags.beside_live or flags.dry_run)
             )
+
+            if not finished:
+                live += stack.enter_context(connected([setup], flags, console, progress))
 
             def plan_with(problems: list[Problem]) -> Plan:
                 return make_plan(setup, [*problems, *live])

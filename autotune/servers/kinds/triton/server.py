@@ -126,10 +126,12 @@ class Triton(Server):
         self._knobs.refuse_unowned(settings)
         configs = self._configs(settings, share)
         repository = self._repository(configs, share)
+        loading = self._surroundings.flags(share)
         flags: list[Template] = [
             ("--model-repository=", Symbol.FILES, f"/{MODELS}"),
-            *self._surroundings.flags(share),
+            *loading,
             *self._endpoints.flags(share),
+            *self._endpoints.guard_flags(share, loading),
             *policy_flags(max(each.bound for each in configs.values()), share),
             *self._global_pool_flags(share),
         ]
@@ -200,6 +202,9 @@ class Triton(Server):
                     f"A backend or an agent sets that: write it into {config_file} as loaded, "
                     "or stop that from setting it.",
                 )
+        return None
+
+    def why_not_one_address(self) -> Problem | None:
         return None
 
     def ports(self) -> list[Port]:
