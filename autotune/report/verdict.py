@@ -10,6 +10,7 @@ from autotune.report import grounds
 from autotune.report.built_on import built_on_facts, built_on_json
 from autotune.report.caveats import caveats_of
 from autotune.report.commands import command_on
+from autotune.report.findings import findings_json, show_findings
 from autotune.report.gate import gate_json
 from autotune.report.llm import FORMULAS
 from autotune.report.llm_verdict import llm_facts
@@ -75,6 +76,7 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
         "run_seconds": (verdict and measured_seconds(verdict.baseline_runs)) or None,
         "sustained": verdict and _sustained_json(verdict),
         "rehearsal": rehearsal_json(study),
+        "findings": findings_json(study),
         "failures": grounds.failure_lines(study),
         "nearest_miss": miss
         and {"number": miss.number, "reason": miss.reason, **_side(miss.settings, [miss])},
@@ -263,6 +265,7 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
         arms["best"] = verdict.best_runs
     show_parts(console, parts_table({arm: typical_run(arms[arm]) for arm in arms}, plan.spec))
     show_mixes(console, study)
+    show_findings(console, study)
     if notes := study.notes():
         console.print()
     for note in notes:

@@ -1,5 +1,6 @@
 """The directions along which a bottleneck may lie: a count, or a product or ratio of several."""
 
+from functools import cache
 from itertools import combinations, permutations
 
 import numpy as np
@@ -7,20 +8,24 @@ import numpy as np
 from autotune.study.method.model.axes import Array, Axes
 
 MOST_TIED = 8  # counts that are considered together; the most relevant are taken
-MOST_TIES = 48
+MOST_TIES = 85  # all that five counts have
 # The powers of the counts in each form of tie, and the prior chance of the form.
 FORMS = {
     (1, 1): 0.5,  # copies x threads, against the cores
-    (1, -1): 0.15,  # one stage's workers against the next one's
+    (1, -1): 0.08,  # one stage's workers against the next one's
     (1, 1, 1): 0.25,  # processes x sessions x threads
-    (1, 1, 1, 1): 0.05,
+    (1, 1, -1): 0.1,  # copies x threads, against the workers that feed them
+    (1, 1, 1, 1): 0.03,
+    (1, 1, 1, -1): 0.04,
 }
 
 
+@cache
 def _ties_among(counts: int) -> tuple[Array, Array]:
     """Lists each tie's powers, and its share of its form's chance."""
     rows, chances = [], []
     for powers, chance in FORMS.items():
+        # A ratio and its inverse are one direction.
         orders = sorted(set(permutations(powers))) if sum(powers) else [powers]
         groups = [(g, o) for g in combinations(range(counts), len(powers)) for o in orders]
         for group, order in groups:
