@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from autotune.cli import gate_flags as g
 from autotune.cli import options as o
+from autotune.cli.sources import refuse_study_as_profile
 from autotune.cli.study_flags import StudyFlags, refuse_without_attach, takes_study_flags
 from autotune.errors import BadInput, Problem
 
@@ -100,6 +101,8 @@ def verify(
         markdown=markdown,
     )
     gate.check()
+    for word in filter(None, (profile, against)):
+        refuse_study_as_profile(word, flags.results_dir)
     if gate.is_gate:
         from autotune.cli.gate_run import run_gate_command
 

@@ -143,3 +143,13 @@ def test_what_both_profiles_would_run_is_shown_before_either_is_refused(capsys):
 )
 def test_a_bad_flag_gets_one_message(flags, said):
     assert said in refusal(toy_profile("p.yaml"), *flags)
+
+
+@pytest.mark.parametrize("words", [["old"], ["results/old"], ["p.yaml", "--against", "old"]])
+def test_a_study_given_as_a_profile_is_told_where_its_profile_is(words):
+    toy_profile("p.yaml")
+    Path("results/old").mkdir(parents=True)
+    Path("results/old/journal.log").touch()
+    assert "is a study" in refusal(*words) and "It has no profile" in refusal(*words)
+    toy_profile("results/old/profile.yaml")
+    assert "Give its profile, results/old/profile.yaml." in refusal(*words)
