@@ -9,6 +9,7 @@ from autotune.report.terminal import facts, say
 from autotune.study.findings.finding import Finding
 from autotune.study.findings.hold import held_trials, hold_after, trials_among
 from autotune.study.findings.of_runs import findings_of, why_trials_did_not_batch
+from autotune.study.findings.ranges import range_ends
 from autotune.study.method.steering import FREE_EVERY, ONLY_BATCHING_LEFT
 from autotune.study.results.stored_study import StoredStudy
 from autotune.study.runs.run import Run
@@ -42,7 +43,10 @@ def findings_by_side(study: StoredStudy) -> list[Side]:
     if verdict.recommends:
         sides.append(Side("best", findings_of(verdict.best_runs)))
     shown = {finding.code for side in sides for finding in side.findings}
-    if met := [finding for finding in _met_by_search(study) if finding.code not in shown]:
+    met = [finding for finding in _met_by_search(study) if finding.code not in shown]
+    if verdict.recommends and not study.plan.verifies:
+        met += range_ends(study.plan.space, verdict.best)
+    if met:
         sides.append(Side("search", met))
     return sides if any(side.findings for side in sides) else []
 

@@ -93,7 +93,7 @@ def test_each_finding_appears_where_it_is_true_and_nowhere_else(case):
 def test_the_guide_lists_every_code():
     listed = re.findall(r"^\| `(\w+)`", (REPO / "docs/guides/findings.md").read_text(), re.M)
     planted = {code for _, expected in MATRIX.values() for code in expected.split()}
-    assert set(listed) == planted | {"latency_limit", "search_steered"}
+    assert set(listed) == planted | {"latency_limit", "search_steered", "range_end"}
 
 
 @pytest.mark.parametrize("odd", [measured(disk_faults_per_s=9000), measured(keys=FULL_CLIENT)])

@@ -117,6 +117,7 @@ def test_the_verdict_the_json_and_the_page_say_why_the_search_ended_early():
         ("best", "queueing"),
         ("search", "mixed_lengths"),
         ("search", "search_steered"),
+        ("search", "range_end"),
     ]
     console = Console(file=io.StringIO())
     show_verdict(console, study)
