@@ -8,13 +8,16 @@ from autotune.units import counted
 
 
 def disturbed_text(runs: Sequence[Run]) -> str | None:
-    """Counts the disturbed runs and gives the last one's cause, or None if there are none."""
-    causes = [cause for run in runs if (cause := _cause(run))]
-    if not causes:
+    """Counts the disturbed runs and gives their commonest cause, or None if there are none."""
+    disturbed = [causes for run in runs if (causes := _causes(run))]
+    if not disturbed:
         return None
-    return f"{len(causes)} of {counted(len(runs), 'run')} did not have the CPUs alone. {causes[-1]}"
+    every = [cause for causes in disturbed for cause in causes]
+    kinds = ([cause for cause in every if cause.startswith(kind)] for kind in DISTURBED)
+    latest = max(kinds, key=len)[-1]
+    return f"{len(disturbed)} of {counted(len(runs), 'run')} did not have the CPUs alone. {latest}"
 
 
-def _cause(run: Run) -> str | None:
+def _causes(run: Run) -> list[str]:
     warnings = run.metrics.warnings if run.metrics else ()
-    return next((warning for warning in warnings if warning.startswith(DISTURBED)), None)
+    return [warning for warning in warnings if warning.startswith(DISTURBED)]

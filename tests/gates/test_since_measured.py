@@ -30,6 +30,12 @@ def test_each_kind_of_disturbance_is_named(disturbance):
     assert note.startswith("b: 1 of 2 runs") and "30%" in note
 
 
+def test_the_cause_that_most_runs_had_is_named():
+    runs = [run_of(1, (0, 0, 0.8)), run_of(1, (0.06, 0, 0.7))]
+    assert "2 of 2 runs" in disturbed_text(runs)
+    assert "Other processes used 70%" in disturbed_text(runs)
+
+
 def caveats(recorded, score, **keys):
     plan = replace(plan_of(verifies="p.yaml", **keys), recorded=recorded)
     study = SimpleNamespace(plan=plan, verdict=None, runs_of=lambda settings: [run_of(score)])
