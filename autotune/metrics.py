@@ -3,7 +3,7 @@
 Limits, sorting, CSV, the tables and the page all read it, so a new metric is one row here.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, fields
 from enum import Flag, auto
 from statistics import fmean
@@ -262,5 +262,5 @@ THROUGHPUT, P99 = METRICS["throughput"], METRICS["p99"]
 TOKEN_RATE, TTFT_P99, TPOT_P99 = METRICS["tokens"], METRICS["ttft.p99"], METRICS["tpot.p99"]
 
 
-def metrics_in(place: Place) -> list[Metric]:
-    return [metric for metric in METRICS.values() if place in metric.places]
+def metrics_in(place: Place, also: Container[Metric] = ()) -> list[Metric]:
+    return [metric for metric in METRICS.values() if place in metric.places or metric in also]

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from autotune.measurement import DISTURBED
+from autotune.metrics import Place, metrics_in
 from autotune.report.caveats import plain_files_notes
 from autotune.report.disturbed import disturbed_text
 from autotune.report.gate_plan import differences_table, gate_facts, rule_json
@@ -113,10 +114,11 @@ def _figures(study: StoredStudy, verdict: Verdict) -> list[Figures]:
     sides = {"baseline": typical_run(verdict.baseline_runs)}
     sides["candidate"] = typical_run(verdict.best_runs)
     both = list(sides.values())
-    legend = mark_legend(both)
+    limited = plan.spec.slo.limits()
+    legend = mark_legend(both, metrics_in(Place.TABLES, limited))
     if verdict.gain and plan.objective.sign < 0:
         legend.append(lower_is_better_text(plan))
-    tables = [Figures(["", ">Baseline", ">Candidate"], metric_rows(both), legend)]
+    tables = [Figures(["", ">Baseline", ">Candidate"], metric_rows(both, limited=limited), legend)]
     if parts := parts_table(sides, plan.spec):
         headers = ["Part", "", *(f">{label}" for label in parts.labels)]
         tables.append(Figures(headers, parts.rows, parts.notes))

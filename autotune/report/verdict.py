@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console
 
 from autotune.knobs import Settings, Value, changes_from
+from autotune.metrics import Place, metrics_in
 from autotune.report import grounds
 from autotune.report.built_on import built_on_facts, built_on_json
 from autotune.report.caveats import caveats_of
@@ -255,11 +256,13 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
         result = table(["", ">Baseline", ">Best"], lines)
         result.add_section()
         sides = [typical_run(verdict.baseline_runs), typical_run(verdict.best_runs)]
-        for row in metric_rows(sides):
+        limited = plan.spec.slo.limits()
+        for row in metric_rows(sides, limited=limited):
             result.add_row(*row)
         console.print()
         console.print(result)
-        footnotes(console, [*mark_legend(sides), *(FORMULAS if plan.streamed else ())])
+        legend = mark_legend(sides, metrics_in(Place.TABLES, limited))
+        footnotes(console, [*legend, *(FORMULAS if plan.streamed else ())])
     arms = {"baseline": verdict.baseline_runs}
     if verdict.recommends:
         arms["best"] = verdict.best_runs

@@ -217,11 +217,17 @@ def figure_text(metric: Metric, metrics: Measurement | None) -> str:
 
 
 def metric_rows(
-    sides: Sequence[Measurement | None], place: Place = Place.TABLES
+    sides: Sequence[Measurement | None],
+    place: Place = Place.TABLES,
+    limited: Collection[Metric] = (),
 ) -> list[list[str]]:
-    """Lays measurements side by side: each row is a metric's label, then each side's figure."""
+    """Lays measurements side by side: each row is a metric's label, then each side's figure.
+
+    A metric that is `limited` gets a row even if the place has none for it.
+    """
+    metrics = metrics_in(place, limited)
     cells = [
-        {m.label: figure_text(m, side) for m in metrics_in(place) if _applies(m, side)}
+        {m.label: figure_text(m, side) for m in metrics if m in limited or _applies(m, side)}
         for side in sides
     ]
     labels = dict.fromkeys(label for each in cells for label in each)
