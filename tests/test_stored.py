@@ -69,6 +69,7 @@ def test_a_finished_study_opens_with_every_run_and_its_verdict():
     assert "+193%" in Path("page.html").read_text()
 
 
+@pytest.mark.studies
 def test_a_verification_that_one_failure_ended_is_still_worse():
     put(Path("results"), "worse/journal.log", (STORED / "worse.log").read_text().strip())
     report = autotune_json("report", "worse")

@@ -63,7 +63,7 @@ def knob_effects(store: Store, space: Space, sign: int) -> list[KnobEffects]:
         switched = live_effects(design.switched, store.runs, sign)
         designed |= {k.name: switched[k.name] for k in space.kernel_knobs if k.name in switched}
     noise = noise_of(store.runs)
-    model = _EffectModel(space, store.runs, sign, noise) if noise else None
+    model = _EffectModel(space, store.runs, sign, noise) if noise and space.varied else None
     rows = []
     for knob in space.varied:
         default = space.baseline.get(knob.name, knob.default)
