@@ -167,4 +167,8 @@ def test_a_study_of_tf_serving_opens_whole_and_ships(old, new, folders, monkeypa
     check_opens_whole(old, new, "s")
     assert lost_values(then, new.json("study", "--name", "s", cwd="old")) == []
     assert "has changed" not in new.run("export", "--format", "server", "-o", "x", cwd="old").stdout
-    check_same_keys(old, new, folders, *demo[:-1], "t", "--dry-run", "--seed", 1)
+    plan = (*demo[:-1], "t", "--dry-run")
+    then, now = both(old, new, lambda each: each.json(*plan, cwd=folders[each]))
+    # Which knobs are searched unasked may change, but each must still be known.
+    assert then.pop("space").keys() <= {*now["space"], *now["left_out"]}
+    assert lost_keys(then, now) == []
