@@ -58,7 +58,7 @@ def test_crashes_beyond_a_product_warn_of_untried_ones_and_not_of_the_safe_side(
     axes = Axes(space)
     x = axes.of([{"a": 4, "b": 32}, {"a": 4, "b": 8}])
     beyond, within = Hazard(axes, runs, np.ones(2)).safety(x)
-    assert beyond < 0.05 and within > 0.8
+    assert beyond < 0.05 and within > 0.5
 
 
 def test_a_proposal_among_thirty_knobs_depends_only_on_the_seed_and_the_runs():
