@@ -20,6 +20,7 @@ NATURAL_TOKENS = 5  # of a reply whose length is not forced
 
 def parse_flags():
     parser = argparse.ArgumentParser()
+    parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--slots", type=int, default=10_000)
     parser.add_argument("--ttft", type=float, default=0.02)
@@ -158,7 +159,7 @@ async def main():
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(flags.certificate)
     serve = Server(flags).serve
-    listener = await asyncio.start_server(serve, "127.0.0.1", flags.port, backlog=1024, ssl=tls)
+    listener = await asyncio.start_server(serve, flags.host, flags.port, backlog=1024, ssl=tls)
     print(listener.sockets[0].getsockname()[1], flush=True)
     await listener.serve_forever()
 

@@ -17,6 +17,7 @@ from autotune.host.root import Host
 from autotune.knobs import Settings
 from autotune.launch import Launch
 from autotune.load.protocols.predictions import Examiner
+from autotune.load.remote.client_host import ClientHost
 from autotune.load.traffic import Traffic
 from autotune.measurement import ServerUsage
 from autotune.servers.catalog import kind_of
@@ -48,6 +49,7 @@ class Start:
     other_ports: tuple[Port, ...] = ()  # that a rehearsal opens beside the measured one
     may_refuse: bool = False  # the plan's: requests larger than the load's need not be served
     may_refuse_for: frozenset[str] = frozenset()  # likewise, by only these models of a mix
+    client: ClientHost | None = None  # that sends this run's load; None for this machine
 
 
 @dataclass(eq=False)
@@ -178,6 +180,9 @@ class Mode(ABC):
 
     def check_model(self, fingerprint: str) -> None:
         """Ends the study if a start would no longer load the model that it began with."""
+
+    def wait_for_gpu_memory(self) -> None:
+        """Waits until the server of its last run has given its GPUs' memory back."""
 
     def rehearsal_starts(self) -> float:
         """Estimates what a rehearsal costs, in ordinary starts. It is 0 where none is needed."""

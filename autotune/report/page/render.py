@@ -9,10 +9,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from autotune.errors import Problem
+from autotune.report.findings import NOTHING_FOUND, findings_by_side
+from autotune.report.gate import gate_summary
 from autotune.report.mixes import mixes_table
 from autotune.report.page import decision, evidence, words
+from autotune.report.page.sizing import sizing_section
 from autotune.report.page.sustained import sustained_section
 from autotune.report.plan import budget_text
+from autotune.report.sizing.result import Sizing
 from autotune.report.terminal import printable
 from autotune.report.wording import pages_text
 from autotune.secrets import masked
@@ -21,7 +25,9 @@ from autotune.study.results.stored_study import Ending, StoredStudy
 from autotune.units import counted, format_duration
 
 
-def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
+def page_of(
+    study: StoredStudy, effects: Sequence[KnobEffects], sizing: Sizing | None = None
+) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -31,6 +37,13 @@ def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
         lstrip_blocks=True,
     )
     ending = study.store.recall("ending", Ending)
+    if study.plan.gate:
+        return templates.get_template("gate.html").render(
+            name=study.name,
+            date=ending and ending.date,
+            version=version("autotune"),
+            summary=gate_summary(study),
+        )
     return templates.get_template("page.html").render(
         name=study.name,
         kind="Verification" if study.plan.verifies else "Study",
@@ -38,6 +51,9 @@ def page_of(study: StoredStudy, effects: Sequence[KnobEffects]) -> str:
         version=version("autotune"),
         counted=counted,
         verdict=decision.verdict_section(study),
+        findings=findings_by_side(study),
+        nothing_found=NOTHING_FOUND,
+        sizing=sizing and sizing_section(sizing),
         changes=decision.changes_section(study),
         sustained=sustained_section(study),
         effects=decision.effects_section(study, effects),

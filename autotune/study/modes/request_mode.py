@@ -24,6 +24,7 @@ from autotune.servers.causes import log_tail
 from autotune.servers.server import Batches, Server
 from autotune.study.mode import Measurable, Mode, ServerFailed, Start
 from autotune.study.modes.as_labelled import check_start
+from autotune.study.modes.client_side import is_listening
 from autotune.study.modes.readiness import Readiness
 from autotune.study.modes.ready_server import ReadyServer, RunLoad, StoppedAnswering
 from autotune.study.modes.room import refuse_too_large
@@ -82,11 +83,14 @@ class RequestMode(Mode):
         each = self.server.batches(settings)
         return replace(each, at_once=each.at_once * replicas_in(settings, self.server.spec))
 
+    def wait_for_gpu_memory(self) -> None:
+        if self._last:
+            self._last.wait_for_gpu_memory()
+
     @contextmanager
     def started(self, start: Start) -> Iterator[Measurable]:
         limits = self.spec.memory_limit, self.spec.gpu_memory_limit
-        if self._last:
-            self._last.wait_for_gpu_memory()
+        self.wait_for_gpu_memory()
         refuse_too_large(self, start)
         with start.owner.running(start.launch, start.log, *limits) as running:
             self._last = running
@@ -114,7 +118,7 @@ class RequestMode(Mode):
                 raise Infeasible
             ready = None
             try:
-                if running.listening():
+                if is_listening(running, start):
                     replicas = replicas or self.readiness(running)
                     for replica in replicas:
                         replica.check_path(self.server.target)

@@ -31,6 +31,7 @@ from autotune.host.root import Host
 from autotune.knobs import Choice, Knob, Settings
 from autotune.load.inputs.prompts import with_lengths
 from autotune.load.mix import check_mix
+from autotune.load.remote.client_host import ClientHost
 from autotune.servers.catalog import kind_of, open_server
 from autotune.servers.file_marks import mark_files
 from autotune.servers.image import is_official, pin_image, topology_for
@@ -38,9 +39,10 @@ from autotune.servers.server import Demand, Server
 from autotune.study.mode import Mode, mode_of
 from autotune.study.objective import Objective, Search, objective_for, with_arrivals_settled
 from autotune.study.plan import mix
-from autotune.study.plan.access import check_variables, let_in
+from autotune.study.plan.access import check_variables, client_host_of, let_in
 from autotune.study.plan.budget import Budget
 from autotune.study.plan.demand import demand_of
+from autotune.study.plan.inheritance import Inheritance
 from autotune.study.plan.plan import (
     MODEL_SECONDS,
     Command,
@@ -75,6 +77,8 @@ class Setup:
     demand: Demand
     command: Command = ()
     earlier: Plan | None = None  # of the study that it resumes
+    client: ClientHost | None = None  # if the load comes from another machine
+    built_on: Inheritance | None = None
 
     @property
     def writes_knobs(self) -> bool:
@@ -113,13 +117,16 @@ class Setup:
         known = [*knobs, *(state.knob() for state in kernel)]
         left_out = left_out_of(space, (k for k in known if k.name not in untunable), spec)
         guesses, record = self._guesses(space, cpus, placement), describe_host(self.host)
+        space = replace(space, guesses=tuple(guesses))
+        built_on = self.built_on and self.built_on.for_study(spec, space)
         seconds = server.demo.budget_s if server.demo and not spec.trials else MODEL_SECONDS
         return Plan(
             spec=spec,
             asked=self.asked.plain(),
             engine=server.engine,
             host=record,
-            space=replace(space, guesses=tuple(guesses)),
+            space=built_on.lessons.widened(space) if built_on else space,
+            built_on=built_on,
             budget=Budget.of(spec.trials, spec.time_budget, seconds),
             fingerprints={
                 "model": server.fingerprint(),
@@ -134,6 +141,7 @@ class Setup:
             command=self.command,
             may_refuse=self.demand.may_refuse,
             streamed=server.target.protocol in LLM_PROTOCOLS,
+            holds_rates=self.earlier.holds_rates if self.earlier else True,
             host_is_plain_files=self.host.is_plain_files,
             problems=(
                 *problems,
@@ -145,6 +153,15 @@ class Setup:
                 *mix.problems(spec),
             ),
         )
+
+    def building_on(self, taken: Inheritance) -> "Setup":
+        """Fits the knobs of an old study file to those that the server has now."""
+        pool = self.pools.server
+        own = self._server_knobs(self.topology.usable_count(pool))
+        knobs = [*own, allocator_knob(), *placement_knobs(self.topology, pool)]
+        fitted = taken.fitted_knobs(self.spec, self.document, knobs)
+        spec, asked = (each.model_copy(update=fitted) for each in (self.spec, self.asked))
+        return replace(self, spec=spec, asked=asked, built_on=taken)
 
     def _kernel_knobs(self) -> list[KnobState]:
         """Surveys the kernel, less the optional knobs that it lacks and nobody asked for."""
@@ -208,6 +225,7 @@ def set_up(
     *,
     dry_run: bool = False,
     opened: Server | None = None,
+    built_on: Inheritance | None = None,
 ) -> Setup:
     """Checks everything that can be checked without starting a server.
 
@@ -218,6 +236,7 @@ def set_up(
     mode_class.check_image(asked.server)
     check_variables(asked, document)
     mix.refuse_without_client(asked, mode_class, document)
+    client = client_host_of(asked, document, mode_class, say)
     begun_with = earlier.spec.server if earlier else None
     server = opened or _open(pin_image(asked.server, begun_with), begun_with)
     let_in(server, asked, document, mode_class)
@@ -227,7 +246,8 @@ def set_up(
     settled = with_arrivals_settled(asked)
     objective = objective_for(settled, streamed=streamed)
     check_mix(server.target, asked.load)
-    pools = split_cpus(topology, asked.server_cpus, asked.client_cpus, mode_class.has_client)
+    has_client_here = mode_class.has_client and not client
+    pools = split_cpus(topology, asked.server_cpus, asked.client_cpus, has_client_here)
     spec = asked.model_copy(
         update={
             "load": _complete_load(settled.load, server, mode_class, objective),
@@ -260,7 +280,7 @@ def set_up(
         rows = max([resolved.max_rows or rows, *(part.max_rows or 0 for part in load.mix)])
         resolved = resolved.model_copy(update={"max_rows": rows})
     may_refuse = earlier.may_refuse if earlier else objective.may_refuse(asked)
-    return Setup(
+    setup = Setup(
         spec=spec.model_copy(update={"server": resolved}),
         asked=asked,
         document=document,
@@ -275,7 +295,10 @@ def set_up(
             may_refuse_for=mix.models_that_may_refuse(asked, server),
         ),
         earlier=earlier,
+        client=client,
     )
+    built_on = earlier.built_on if earlier else built_on
+    return setup.building_on(built_on) if built_on else setup
 
 
 def _seed(asked: StudySpec, earlier: Plan | None) -> int:

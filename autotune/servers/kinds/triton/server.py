@@ -32,6 +32,7 @@ from autotune.servers.kinds.triton.surroundings import Surroundings
 from autotune.servers.kinds.triton.tuned import (
     Tuned,
     batches_of,
+    full_batch_of,
     global_pool_flags,
     most_rows_of,
     tune,
@@ -126,10 +127,12 @@ class Triton(Server):
         self._knobs.refuse_unowned(settings)
         configs = self._configs(settings, share)
         repository = self._repository(configs, share)
+        loading = self._surroundings.flags(share)
         flags: list[Template] = [
             ("--model-repository=", Symbol.FILES, f"/{MODELS}"),
-            *self._surroundings.flags(share),
+            *loading,
             *self._endpoints.flags(share),
+            *self._endpoints.guard_flags(share, loading),
             *policy_flags(max(each.bound for each in configs.values()), share),
             *self._global_pool_flags(share),
         ]
@@ -185,6 +188,12 @@ class Triton(Server):
         rows = max((batches.rows or 0 for batches in each), default=0)
         return Batches(rows or None, max((batches.at_once for batches in each), default=1))
 
+    def full_batches(self, settings: Mapping[str, Value]) -> dict[str, int]:
+        return {
+            model.name: full_batch_of(model, self._own(model, settings), self._gpus)
+            for model in self._lineup.tuned
+        }
+
     def unlike_settings(
         self, settings: Mapping[str, Value], launch: Launch, address: str
     ) -> Problem | None:
@@ -200,6 +209,9 @@ class Triton(Server):
                     f"A backend or an agent sets that: write it into {config_file} as loaded, "
                     "or stop that from setting it.",
                 )
+        return None
+
+    def why_not_one_address(self) -> Problem | None:
         return None
 
     def ports(self) -> list[Port]:
