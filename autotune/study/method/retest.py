@@ -48,7 +48,10 @@ def retest(lab: Lab, sampler: Sampler, held_back: list[Knob]) -> Settings | None
         spare -= 1
         lab.run("retest", "retest/baseline", lab.space.baseline)
     for round_ in range(1, RETEST_ROUNDS):
-        racers = _contenders(lab, racers)
+        # A resumed study must rank them as it did then, without this round's readings.
+        step = f"retest/{round_}/"
+        stored = (run.number for run in lab.runs if run.finished and run.step.startswith(step))
+        racers = _contenders(lab, racers, before=min(stored, default=math.inf))
         # A lone leader still gets a second reading, which the pruning compares with.
         if spare < len(racers) or (round_ > 1 and len(racers) < 2):
             break
@@ -107,11 +110,14 @@ def _retest_starts(lab: Lab) -> int:
     return max(0, min(free, max(3, round(RETEST_SHARE * lab.starts_left()))))
 
 
-def _contenders(lab: Lab, racers: list[Settings]) -> list[Settings]:
-    """Ranks the racers, without those that keep failing or clearly trail."""
-    standing = [(merits, settings) for settings in racers if (merits := _merits(lab, settings))]
+def _contenders(lab: Lab, racers: list[Settings], before: float = math.inf) -> list[Settings]:
+    """Ranks the racers, without those that keep failing or clearly trail.
+
+    It goes by the runs whose numbers are below `before`.
+    """
+    standing = [(merits, racer) for racer in racers if (merits := _merits(lab, racer, before))]
     standing.sort(key=lambda pair: -fmean(pair[0]))
-    noise = noise_of(lab.runs)
+    noise = noise_of(run for run in lab.runs if run.number < before)
 
     def trails(merits: list[float]) -> bool:
         if noise is None:
@@ -122,13 +128,13 @@ def _contenders(lab: Lab, racers: list[Settings]) -> list[Settings]:
     return [settings for merits, settings in standing if not trails(merits)]
 
 
-def _merits(lab: Lab, settings: Settings) -> list[float]:
+def _merits(lab: Lab, settings: Settings, before: float) -> list[float]:
     """Lists a racer's merits, or none if its failures rule it out.
 
     One failure may be chance, or a limit that is close. It halves the racer's lead over the
     baseline, so that a safe rival which is nearly as good wins.
     """
-    standing = lab.runs_of(settings)
+    standing = [run for run in lab.runs_of(settings) if run.number < before]
     merits = [run.merit(lab.sign) for run in standing if run.ok]
     failures = [run for run in standing if not run.ok]
     retried = [run for run in standing if run.role == "retest" and run.step.endswith(AGAIN)]
