@@ -71,6 +71,13 @@ def test_a_proposal_among_thirty_knobs_depends_only_on_the_seed_and_the_runs():
     assert used.propose() == Sampler(landscape.space, 1, 7, lambda: runs).propose()
 
 
+def test_the_count_that_matters_is_found_among_many():
+    space = counts("abcdefghij")
+    landscape = Landscape(space, lambda s: s["h"] ** 2)
+    runs = simulation.trials_of(landscape, landscape.random_points(14, random.Random(0)))
+    assert Sampler(space, 1, 0, lambda: runs).model().relevance.argmax() == 7
+
+
 def test_the_search_keeps_a_constraint_and_finds_the_best_on_its_edge():
     space = replace(counts("abc"), constraints=("a * b * c <= 64",))
     landscape = Landscape(space, lambda s: s["a"] ** 0.9 * s["b"] ** 0.6 * s["c"] ** 0.3)

@@ -69,7 +69,7 @@ class Axes:
                     weight, span = 1, scale.span
             weights += [KERNEL_WEIGHT if knob.group in KERNEL_GROUPS else weight] * width
             spans += [span] * width
-        self.weights = np.array(weights)
+        self.weights = np.array(weights, dtype=float)
         self.spans = np.array(spans)  # of a count, the logarithm of its most over its least
         # The axes that the first guesses move, since an expert moves what matters.
         guesses = self.of([space.nearest(guess) for guess in space.guesses])

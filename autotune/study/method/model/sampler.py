@@ -25,6 +25,7 @@ LONGEST_OPENING = 10
 NOISE = 0.03
 FAR_NOISE = 0.1
 MOST_EXCESS = 2  # times a limit; further over it counts as no worse
+MOST_FITTED = 150  # runs, the best; more would only make a proposal slow
 SPREAD_CANDIDATES = 100
 RANDOM_CANDIDATES = 20
 LEADERS_EXPLORED = 3
@@ -57,6 +58,8 @@ def model_of(runs: Sequence[Run], axes: Axes, sign: int) -> Surrogate:
         scored.get(run.number, typical - 0.3 - math.log(min(run.excess, MOST_EXCESS)))
         for run in runs
     ]
+    fitted = sorted(np.argsort(merits, kind="stable")[-MOST_FITTED:])
+    runs, merits = [runs[index] for index in fitted], [merits[index] for index in fitted]
     # The model need not fit poor runs closely, and so keeps its detail for the good ones.
     noise = [NOISE + FAR_NOISE * (max(merits) - merit) for merit in merits]
     doubts = [run.doubt if isinstance(run, Hearsay) else 0 for run in runs]
