@@ -82,7 +82,7 @@ class Axes:
 
     def in_logs(self, x: Array) -> Array:
         """Rescales coordinates so that a product of counts is a sum, and the middle is zero."""
-        return (x - 0.5) * self.spans
+        return np.asarray((x - 0.5) * self.spans)
 
     def place(self, knob: Knob, value: Value | None) -> list[float]:
         """Gives the coordinates of one value. None stands for a knob that does not apply."""

@@ -85,5 +85,6 @@ def _positive_sizes(
     noise = rng.normal(size=(CHAINS, SLOTS, TRIES))
     sizes = root.transpose(0, 2, 1) @ (root @ matches[:, :, None] + noise)
     sizes[is_empty] = 0
-    is_positive = (sizes >= 0).all(axis=1)
-    return sizes[np.arange(CHAINS), :, is_positive.argmax(axis=1)], is_positive.any(axis=1)
+    is_positive = sizes.min(axis=1) >= 0
+    chains, first = np.arange(CHAINS), is_positive.argmax(axis=1)
+    return sizes[chains, :, first], is_positive[chains, first]

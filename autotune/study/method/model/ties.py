@@ -31,7 +31,7 @@ def _ties_among(counts: int) -> tuple[Array, Array]:
         for group, order in groups:
             rows.append(np.bincount(group, order, minlength=counts))
             chances.append(chance / len(groups))
-    return np.array(rows).reshape(len(rows), counts), np.array(chances)
+    return np.array(rows, dtype=np.float64).reshape(len(rows), counts), np.array(chances)
 
 
 def lone_counts(axes: Axes, relevance: Array) -> tuple[Array, Array]:
