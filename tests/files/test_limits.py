@@ -27,6 +27,7 @@ from autotune.servers.kinds.tfserving.saved_model import MOST_GRAPH_BYTES
 from autotune.servers.pbtxt.file import LARGEST
 from autotune.servers.pbtxt.syntax import DEEPEST
 from autotune.study.modes.job_lines import MOST_INPUT_BYTES, read_lines
+from autotune.study.results import capacity
 from tests.files.support import FOLDER, refusal, save, study, tensor_of, warm_up_file
 from tests.support import REPO, autotune, toy_study
 
@@ -53,6 +54,7 @@ STATED = {
     ("Load", "Levels"): sweep.MOST_LEVELS,
     ("Log of arrivals", "Size"): limits.MOST_DATA_BYTES,
     ("Bulk job", "Rows"): limits.MOST_JOB_ROWS,
+    ("Sizing", "Target"): capacity.MOST_TARGET,
     ("Any time", "Days"): limits.MOST_SECONDS / 86_400,
 }
 
@@ -65,6 +67,7 @@ def test_the_page_states_the_limits_that_hold():
     ):
         stated = int(number.replace(",", "")) * {"": 1, " MiB": 2**20, " GiB": 2**30}[unit]
         assert (of, what[: len(start)], stated) == (wanted_of, start, most)
+    assert f"| Headroom | {capacity.MOST_HEADROOM:,.0%} |" in page
     assert f"The least rate is {load_section.LEAST_RATE} " in page
     assert f"The first {MOST_REQUESTS:,} |" in page
     assert f"A sample of {sentences.POOL}," in page

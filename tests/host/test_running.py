@@ -120,7 +120,10 @@ def test_a_listener_must_be_the_trials_own(run, host):
     with run(shell("sleep 60")) as server:
         assert not server.listening()
         port = int(server.address.rpartition(":")[2])
-        with socket.create_server((host, port)), pytest.raises(Voided, match="not the trial's"):
+        with (
+            socket.create_server((host, port)),
+            pytest.raises(Voided, match="not the run's server"),
+        ):
             server.listening()
 
 

@@ -13,6 +13,7 @@ from autotune.errors import BadInput
 from autotune.files.server_section import ServerSpec
 from autotune.knobs import AnyValue, Choice, Knob
 from autotune.servers.catalog import open_server
+from autotune.servers.server import Demand, Share
 from autotune.study.space.rules import rule_of
 from autotune.study.space.space import Space
 from tests.files.test_study_plans import CLEAN, plan
@@ -25,7 +26,9 @@ SPACE = Space(KNOBS, {"a.b": 8, "c-d": 8, "e": 8}, cpus={"pool": 8})
 
 def started(settings, *words, env=None):
     spec = ServerSpec(kind="command", command=("true", "{port}", *words), protocol="http", env=env)
-    [process] = open_server(spec).launch(settings, None).processes
+    [process] = (
+        open_server(spec).launch(settings, Share(1, Demand(1, 1, 1), for_trial=True)).processes
+    )
     return process.argv[2:], process.env
 
 
