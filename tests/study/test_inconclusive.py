@@ -48,6 +48,16 @@ def test_candidates_that_all_die_are_no_reason_to_keep_the_baseline():
     assert verdict_json(study)["inconclusive"]["command"].endswith("--state infeasible")
 
 
+@pytest.mark.parametrize(("speed", "fault"), [(50, "over the limit"), (None, "cannot reach")])
+def test_the_nearest_line_shows_the_candidates_fault_and_not_the_baselines(speed, fault):
+    keys = {"knobs": [knob("workers", 1, 2)], "slo": {"p99": "1ms"}}
+    study = study_of(lambda settings: 100 if settings["workers"] == 1 else speed, **keys)
+    assert headline(study)[0].startswith("Inconclusive: every candidate")
+    nearest = dict(verdict_facts(study))["Nearest"]
+    assert "(workers=2)" in nearest and fault in nearest
+    assert verdict_json(study)["nearest_miss"]["settings"]["workers"] == 2
+
+
 def test_a_study_that_stored_no_command_names_the_flag_instead():
     study = Bench(plan_of(budget=Budget(3600, trials=1))).in_memory(Path("s"))
     doubt = verdict_json(study)["inconclusive"]

@@ -130,14 +130,17 @@ def verdict_of(store: Store, space: Space, sign: int) -> Verdict | None:
         paired=result,
         gain=gain,
         smallest_detectable_percent=smallest,
-        nearest_miss=min(failed(runs), key=_excess) if kind == "infeasible" else None,
+        nearest_miss=_nearest_miss(runs, doubt) if kind == "infeasible" else None,
         doubt=doubt,
         notes=tuple(note.rstrip(".") + "." for note in notes),
     )
 
 
-def _excess(run: Run) -> float:
-    return run.excess
+def _nearest_miss(runs: Sequence[Run], doubt: Doubt | None) -> Run:
+    """Gives the run that came closest. A doubt about the candidates is shown by one of them."""
+    if doubt and doubt.example:
+        return doubt.example
+    return min(failed(runs), key=lambda run: run.excess)
 
 
 def _kind(
