@@ -112,6 +112,7 @@ def run_study(
                 if earlier:
                     refuse = refuse_unlike if sharing else refuse_mismatch
                     refuse(name, earlier.plan, plan, finished)
+                setup.server.check_code(plan.space.baseline)
                 progress.planned(name, plan, 0)
                 if flags.json:
                     print_json(plan_json(name, plan))

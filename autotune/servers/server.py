@@ -181,7 +181,7 @@ class Server(ABC):
         return []
 
     def check_code(self, settings: Mapping[str, Value] | None) -> None:
-        """Runs as much of the user's code as `doctor` may, and raises BadInput if it fails.
+        """Runs as much of the user's code as a check may, and raises BadInput if it fails.
 
         `settings` are the baseline, if a whole study was given.
         """

@@ -92,3 +92,13 @@ def test_doctor_imports_the_entry_and_shows_their_traceback():
         "ValueError: [red]\\x1b[2J",
         "Error: Loading mine:load raised ValueError: [red]\\x1b[2J (mine.py, line 2).",
     ]
+
+
+def test_a_dry_run_finds_a_knob_that_the_entry_does_not_take_without_calling_it():
+    write_module("def load(workers=1):\n  open('called', 'w')")
+    dry_run = ("study", "--config", "study.yaml", "--dry-run")
+    write_study(space={"wrokers": [1, 4]}, baseline={"wrokers": 1})
+    assert "wrokers" in autotune(*dry_run, expect=2).stderr
+    write_study(space={"workers": [1, 4]}, baseline={"workers": 1})
+    autotune(*dry_run)
+    assert not Path("called").exists()

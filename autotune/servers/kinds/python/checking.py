@@ -1,4 +1,4 @@
-"""Imports the user's entry in their interpreter, for `doctor`."""
+"""Imports the user's entry in their interpreter, for `doctor` and a dry run."""
 
 import json
 import os
