@@ -190,7 +190,8 @@ _ROWS = (
     *_token_time("itl", p99=Place.TRIALS | Place.TABLES),
     Metric(
         "mean", "Mean ms", MILLISECONDS, "latency_ms.mean", mean,
-        places=Place.TABLES, only_without="p50", limit="The limit on the mean latency, like 5ms.",
+        places=Place.TABLES | Place.PAGE, only_without="p50",
+        limit="The limit on the mean latency, like 5ms.",
     ),
     _percentile(
         50, "The limit on the median latency, like 5ms.", Place.TRIALS | Place.TABLES, "p50_ms"

@@ -18,6 +18,7 @@ from autotune.study.results.effects import knob_effects
 from autotune.study.results.stored_study import StoredStudy
 from autotune.study.storage import study_folder
 from autotune.study.storage.store import Store
+from tests.release.fixture_files import unpack_study
 from tests.report.studies import FEW, FIFTEEN, HOSTILE, Bench, knob, plan_of
 from tests.support import autotune
 
@@ -48,6 +49,15 @@ def test_the_page_is_one_file_in_the_right_order_with_no_secret(capsys, monkeypa
     assert "postgresql://ann:***@db/x" in text
     assert "autotune export ranker -o tuned.yaml" in text
     assert text.count('<tr class="unclear">') == 1  # workers, which does nothing here
+
+
+def test_an_attached_studys_page_shows_its_latency_and_no_section_that_it_cannot_fill():
+    unpack_study("attached")
+    report(html=Path("page.html"))
+    text = Path("page.html").read_text()
+    assert "<b>Mean ms</b>" in text
+    assert 'class="absent"' not in text
+    assert set(re.findall(r'<a href="#(\w+)"', text)) <= set(re.findall(r' id="(\w+)"', text))
 
 
 def test_a_file_is_replaced_only_with_force():

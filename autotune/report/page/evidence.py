@@ -39,7 +39,9 @@ def _limit_ms(study: StoredStudy, latency: Metric) -> float | None:
     return study.plan.spec.slo.limits().get(latency)
 
 
-def sweep_section(study: StoredStudy) -> dict[str, Any]:
+def sweep_section(study: StoredStudy) -> dict[str, Any] | None:
+    if study.plan.attachment:  # a server that may be in use gets no other load
+        return None
     swept = stored_sweep(study.store)
     curves = {arm: each[-1] for arm in ("baseline", "best") if swept and (each := swept.of(arm))}
     reasons = {arm: curve.run.reason for arm, curve in curves.items() if curve.run.reason}
@@ -93,8 +95,6 @@ def _sweep_rows(
 
 
 def _why_no_sweep(study: StoredStudy) -> str:
-    if study.plan.attachment:
-        return "A server that may be in use gets no other load."
     if not has_levels(study.plan):
         return "A job takes its work as fast as it can, so there is no load to vary."
     if study.verdict is None:
@@ -185,11 +185,11 @@ def _pairs(study: StoredStudy) -> list[tuple[Run, Run]]:
     ]
 
 
-def frontier_section(study: StoredStudy) -> dict[str, Any]:
+def frontier_section(study: StoredStudy) -> dict[str, Any] | None:
     if study.plan.verifies:
         return {"missing": "A verification tries no other settings, so there are none to draw."}
-    if study.plan.attachment:
-        return {"missing": "A running server has no trials of other settings to draw."}
+    if study.plan.attachment:  # it has no trials of other settings
+        return None
     sign = study.plan.objective.sign
     trials = [run for run in study.runs if run.role in TRIAL_ROLES and run.finished]
     if not (drawn := sum(bool(fair_point(run, sign)) for run in trials)):

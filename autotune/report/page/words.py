@@ -36,6 +36,7 @@ METRIC_HINTS = {
     "tokens": "for all callers together",
     "ttft.p99": "99% of replies began sooner",
     "tpot.p99": "for each later token",
+    "mean": "for a reply, on average",
     "p99": "99% of replies were faster",
     "cpu": "on average",
     "memory": "of the server",
