@@ -250,3 +250,8 @@ def test_a_hosts_search_paths_stay_behind_and_its_addresses_and_secrets_are_name
     assert "on port 8000 (HTTP), open on every interface." in notes
     assert "The value of S3_SECRET is in this file" in notes
     assert ("no Service can reach it" in notes) == (format == "kubernetes")
+
+
+def test_a_language_models_pod_is_not_told_to_double_its_memory(exported, in_image):
+    notes = exported("kubernetes", in_image["command"] | {"protocol": "openai-chat"})[1]
+    assert "equal memory requests" in notes and "twice" not in notes

@@ -23,6 +23,7 @@ from autotune.deploy.formats.pod_probe import probe_caveats, readiness_probe
 from autotune.deploy.formats.pod_security import container_security, not_in_a_pod, pod_settings
 from autotune.errors import BadInput
 from autotune.files.profile import Profile
+from autotune.files.server_section import LLM_PROTOCOLS
 from autotune.files.writing import to_manifest
 from autotune.host.knobs.placement import CPU_BINDING, MEMORY_POLICY
 from autotune.host.process.spawn import own_environment
@@ -217,10 +218,11 @@ def _left_out(deployment: Deployment) -> Iterator[str]:
     if count > 1:
         yield f"Each replica is a pod on the first port. {count} of them fill one measured host."
     if not container.memory:
-        yield (
-            "Own CPUs also need equal memory requests and limits, which are yours to set. Allow "
-            "twice the measured peak, since a new version loads beside the old one."
-        )
+        advice = "Own CPUs also need equal memory requests and limits, which are yours to set."
+        if deployment.server.target.protocol not in LLM_PROTOCOLS:  # their servers load one model
+            advice += " Allow twice the measured peak, "
+            advice += "since a new version loads beside the old one."
+        yield advice
     if container.cpus and container.cpus != _whole_cpus(deployment):
         yield f"The quota of {container.cpus:g} CPUs is rounded to {_whole_cpus(deployment)}."
     if container.mounts or deployment.launch.links:
