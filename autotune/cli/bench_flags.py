@@ -108,7 +108,11 @@ class BenchFlags(Record):
         if self.streamed and not self.url:
             raise BadInput(f"{protocol} has no usual port.", "Give one, like -u localhost:8000.")
         if protocol not in UNTYPED_PROTOCOLS and not self.model_name:
-            raise BadInput("No model is named.", "Give its served name with -m.")
+            raise BadInput(
+                "No model is named.",
+                f"Give its served name with -m. If the server does not speak {protocol}, give its "
+                "--protocol, such as openai-chat for a language model.",
+            )
         url = read_url(self.url or f"localhost:{_PORTS[protocol]}", self.tls)
         prefix, path = self._prefix_and_path(protocol, url.path)
         if not url.path:

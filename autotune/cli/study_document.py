@@ -35,7 +35,7 @@ _DISPLACES = {
 _UNFILLED = {
     ("server", "model"): "Make a local copy of the model, and give it here or with --model.",
     ("load", "concurrency"): "Only you know your clients' load. Give it here, or with "
-    "--concurrency or --request-rate, and -b or --input-data.",
+    "--concurrency or --request-rate. The comments beside it name the keys for the requests.",
 }
 
 

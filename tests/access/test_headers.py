@@ -170,6 +170,7 @@ def test_a_server_that_wants_a_key_gets_the_advice():
         with pytest.raises(Refused) as refusal:
             probe(prepare(checked.endpoint()[0], checked.load, None, 0), address, 30)
     assert "-H 'X-API-Key: ${API_KEY}'" in refusal.value.remedy
+    assert "-H 'Authorization: Bearer ${API_KEY}'" in refusal.value.remedy
 
 
 def test_bench_sends_a_key_with_every_request_and_shows_it_nowhere():

@@ -22,6 +22,12 @@ def flags(**given):
     return check_flags(DEFAULTS | {"model_name": "m"} | given)
 
 
+def test_a_url_alone_is_told_of_the_protocol_as_well_as_the_model():
+    with pytest.raises(BadInput, match="No model is named") as refusal:
+        flags(model_name=None, url="localhost:8080").endpoint()
+    assert "does not speak kserve-http, give its --protocol" in refusal.value.remedy
+
+
 @pytest.mark.parametrize(
     "given, protocol, address",
     [

@@ -23,7 +23,7 @@ CREDENTIALS = Remedy(
     r"^(?:HTTP 40[137]|UNAUTHENTICATED|PERMISSION_DENIED):|This protocol is restricted",
     Blame.SETUP,
     "The server wants credentials, or other ones. Give them like -H 'X-API-Key: ${API_KEY}', or "
-    "under load.headers in a study file.",
+    "-H 'Authorization: Bearer ${API_KEY}', or under load.headers in a study file.",
 )
 USE_TLS = Remedy(
     # What nginx and Go's servers say to cleartext.
