@@ -114,6 +114,10 @@ class Measurement:
     def error_rate(self) -> float:
         return self.errors / max(1, self.requests + self.errors)
 
+    def warnings_starting(self, *starts: str) -> list[str]:
+        """Lists the warnings that start in one of these ways."""
+        return [warning for warning in self.warnings if warning.startswith(starts)]
+
     def with_repeats_of(self, whole: "Measurement") -> "Measurement":
         """Gives a block the counts of requests sent, which are known only for its whole load."""
         return replace(

@@ -11,6 +11,7 @@ from autotune import units
 from autotune.cli.bench_config import keys_from
 from autotune.cli.header_flags import override_headers
 from autotune.cli.load_flags import drop_other_prompts, override_limits, override_load
+from autotune.cli.options import spelling
 from autotune.errors import BadInput
 from autotune.files.document import Document
 from autotune.files.fields import Positive, Record, Text, Whole, one_of, within
@@ -213,4 +214,4 @@ def _drop_displaced(document: Document, flags: dict[str, Any], *, has_loop: bool
 
 
 def _flag(name: str) -> str:
-    return "-i" if name == "transport" else "--" + name.replace("_", "-")
+    return "-i" if name == "transport" else spelling(name)

@@ -1,12 +1,11 @@
 """Connects a study to its client host, once the user has agreed to what that opens."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from rich.console import Console
 
-from autotune.cli.output import open_console
+from autotune.cli.asking import can_ask, is_agreed
 from autotune.cli.study_flags import StudyFlags
 from autotune.errors import BadInput, Problem
 from autotune.load.remote.client_host import is_this_machine
@@ -30,18 +29,18 @@ def connected(
 
     Without a client host, or in a dry run, it starts nothing.
     """
-    client, exposure = setups[0].client, next(filter(None, map(why_open_to_all, setups)), None)
+    client = setups[0].client
+    exposure = next(filter(None, map(why_open_to_all, setups)), None)
     warnings = [exposure] if exposure else []
     if not client or flags.dry_run:
         yield warnings
         return
-    has_terminal = bool(sys.stdin and sys.stdin.isatty())
     with closing(client):
         with progress.paused():
             if exposure and not flags.yes:
-                _ask(console, exposure, has_terminal=has_terminal)
+                _ask(console, exposure)
             client.may_listen_everywhere = bool(exposure)
-            facts = client.connect(may_prompt=has_terminal)
+            facts = client.connect(may_prompt=can_ask())
         where = "every interface" if exposure else f"{client.address} only"
         cpus = counted(facts.cpus, "CPU")
         say(console, f"Connected to {client.name}, which has {cpus}. Runs listen on {where}.")
@@ -50,16 +49,12 @@ def connected(
         yield warnings
 
 
-def _ask(console: Console, exposure: Problem, *, has_terminal: bool) -> None:
+def _ask(console: Console, exposure: Problem) -> None:
     """Goes on only after a yes on a terminal."""
-    if not has_terminal:
+    if not can_ask():
         raise BadInput(
             f"{exposure.cause} That needs a yes, and there is no terminal to ask on.",
             f"{exposure.remedy} To go on as it is, add --yes.",
         )
-    # On stderr if the output goes to a file, so that the question is seen.
-    asking = console if console.is_terminal else open_console(stderr=True)
-    say(asking, str(exposure), "yellow")
-    asking.print("Go on? [y/N] ", end="")
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if not is_agreed(console, "Go on?", warning=str(exposure)):
         raise BadInput("Nothing was started, as the answer was not yes.")

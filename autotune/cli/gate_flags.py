@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from autotune.cli.options import text_flag
+from autotune.cli.options import spelling, text_flag
 from autotune.errors import BadInput
 from autotune.units import parse_share
 
@@ -67,7 +67,3 @@ class GateFlags:
             return USUAL_DROP if self.max_drop is None else parse_share(self.max_drop)
         except ValueError as error:
             raise BadInput(f"--max-drop: {error}.") from None
-
-
-def spelling(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -15,6 +15,7 @@ from autotune.study.results.stored_study import StoredStudy
 def report_gate(
     study: StoredStudy, *, html: Path | None, markdown: str | None, force: bool, as_json: bool
 ) -> None:
+    """Shows a stored gate, or writes it as a page, as Markdown or as JSON."""
     if not study.plan.gate:
         raise BadInput(
             f"--markdown is for a gate, and {study.name} is none.",

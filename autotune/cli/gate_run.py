@@ -10,8 +10,9 @@ from rich.console import Console
 from typer import Exit
 
 from autotune.cli.client_host import connected
-from autotune.cli.gate_flags import TWINS, GateFlags, spelling
+from autotune.cli.gate_flags import TWINS, GateFlags
 from autotune.cli.markdown_file import append_summary, check_appendable
+from autotune.cli.options import spelling
 from autotune.cli.output import open_console, print_json
 from autotune.cli.study_document import override
 from autotune.cli.study_flags import KEYS, StudyFlags

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from autotune.cli.options import spelling
 from autotune.errors import BadInput
 from autotune.files.document import Document
 from autotune.files.load_section import GENERATED_PROMPT_KEYS
@@ -14,10 +15,13 @@ def override_load(
     shape: list[str] | None,
     **flags: str | list[str] | bool | None,
 ) -> None:
-    """`under` is where the document keeps its load, and `flags` are named as LoadSpec's fields."""
+    """Writes the load flags that were given over the document.
+
+    `under` is where the document keeps its load, and `flags` are named as LoadSpec's fields.
+    """
     for name, value in flags.items():
         if value not in (None, False, [], [""]):
-            document.override((*under, name), value, "--" + name.replace("_", "-"))
+            document.override((*under, name), value, spelling(name))
     for item in shape or ():
         # The last colon, because TensorFlow's own names hold one.
         name, _, dims = item.rpartition(":")

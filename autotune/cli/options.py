@@ -16,6 +16,11 @@ def text_flag(
     return Option(*names, metavar=metavar, help=help, autocompletion=offers)
 
 
+def spelling(name: str) -> str:
+    """Spells a field as its flag. One that is a word of Python's ends with an underscore."""
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 AllCpus = Annotated[
     bool, Option("--all-cpus", help="Also use the CPUs that the study kept for its client.")

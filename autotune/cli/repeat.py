@@ -4,7 +4,8 @@ import os
 from dataclasses import fields
 
 from autotune.cli.header_flags import as_stored
-from autotune.cli.study_flags import StudyFlags, spelling
+from autotune.cli.options import spelling
+from autotune.cli.study_flags import StudyFlags
 
 # A repeat gets a name of its own, is read by a person, and runs on one host.
 _NOT_REPEATED = ("name", "json", "dry_run", "yes", "storage", "worker_timeout", "storage_wait")

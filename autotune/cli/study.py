@@ -34,9 +34,8 @@ def study(*, flags: StudyFlags) -> None:
     if flags.from_ is not None:
         from autotune.cli.study_from import build_on
 
-        document, built_on = build_on(
-            flags.from_, flags, open_host(flags.host_root, flags.state_dir)
-        )
+        host = open_host(flags.host_root, flags.state_dir)
+        document, built_on = build_on(flags.from_, flags, host)
     elif flags.trust:
         raise BadInput("--trust does nothing without --from.", "Leave it out.")
     elif flags.config:

@@ -1,11 +1,11 @@
 """`study --attach`: shows what would be switched on a running server, asks, and runs the study."""
 
-import sys
 from contextlib import suppress
 
 from rich.console import Console
 from typer import Exit
 
+from autotune.cli.asking import can_ask, is_agreed
 from autotune.cli.attach_flags import refuse_idle_flags, source_of
 from autotune.cli.output import open_console, print_json
 from autotune.cli.repeat import spelled_flags
@@ -84,13 +84,10 @@ def _plan(setup: AttachedSetup, flags: StudyFlags, problems: list[Problem]) -> P
 
 def _ask(console: Console) -> None:
     """Goes on only after a yes on a terminal."""
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not can_ask():
         raise BadInput(
             "Nothing was switched: the plan needs a yes, and there is no terminal to ask on.",
             "Read the plan, and add --yes.",
         )
-    # On stderr if the plan went to a file, so that the question is seen.
-    asking = console if console.is_terminal else open_console(stderr=True)
-    asking.print("Switch these on the running server? [y/N] ", end="")
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if not is_agreed(console, "Switch these on the running server?"):
         raise BadInput("Nothing was switched, as the answer was not yes.")

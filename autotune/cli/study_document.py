@@ -5,8 +5,9 @@ from typing import Any
 from autotune.choices import OBJECTIVES
 from autotune.cli.header_flags import override_headers, replace_secrets
 from autotune.cli.load_flags import drop_other_prompts, override_limits, override_load
+from autotune.cli.options import spelling
 from autotune.cli.output import open_console
-from autotune.cli.study_flags import KEYS, StudyFlags, spelling
+from autotune.cli.study_flags import KEYS, StudyFlags
 from autotune.errors import BadInput
 from autotune.files.client_host import NO_CLIENT_HOST
 from autotune.files.document import Document

@@ -12,7 +12,7 @@ from typer import Option
 from autotune.choices import ANY_OTHER_KIND, NAMED_KINDS, OBJECTIVES, either
 from autotune.cli import completion
 from autotune.cli import options as o
-from autotune.cli.options import text_flag
+from autotune.cli.options import spelling, text_flag
 from autotune.errors import BadInput
 
 
@@ -272,11 +272,6 @@ class StudyFlags:
         """Spells those of these flags that were given."""
         given = (name for name in names if getattr(self, name) not in (None, False))
         return list(map(spelling, given))
-
-
-def spelling(name: str) -> str:
-    """Spells a field as its flag. One that is a word of Python's ends with an underscore."""
-    return "--" + name.rstrip("_").replace("_", "-")
 
 
 def refuse_without_attach(flags: StudyFlags) -> None:

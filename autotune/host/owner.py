@@ -15,7 +15,8 @@ from autotune.host.machine.attached import Attached
 from autotune.host.machine.tuned import tuned_problems
 from autotune.host.permissions.private import private_folder
 from autotune.host.process.in_containers import start_containers
-from autotune.host.process.running import Running, start_server
+from autotune.host.process.running import Running
+from autotune.host.process.starting import start_server
 from autotune.host.root import Host
 from autotune.host.undo.applied import read_applied
 from autotune.host.undo.claims import claim_process

@@ -11,7 +11,9 @@ def built_on_facts(plan: Plan) -> list[tuple[str, str]]:
     if not (taken := plan.built_on):
         return []
     parts = _parts(taken)
-    what = f"{', '.join(parts[:-1])} and {parts[-1]}" if parts[1:] else "".join(parts) or "nothing"
+    what = parts[-1] if parts else "nothing"
+    if len(parts) > 1:
+        what = f"{', '.join(parts[:-1])} and {what}"
     lines = [f"the {taken.kind} {taken.name}: {what}"]
     lessons = taken.lessons
     if lessons.idle:

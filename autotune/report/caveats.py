@@ -63,12 +63,12 @@ def _absent_baseline(study: StoredStudy) -> str | None:
 
 
 def _sides_warned(verdict: Verdict, words: str) -> list[str]:
-    """Names the sides that have a run whose warnings hold these words."""
+    """Names the sides that have a run with a warning that starts with these words."""
     sides = {"the baseline": verdict.baseline_runs, "the candidate": verdict.best_runs}
     return [
         name
         for name, runs in sides.items()
-        if any(words in " ".join(run.metrics.warnings) for run in runs if run.metrics)
+        if any(run.metrics.warnings_starting(words) for run in runs if run.metrics)
     ]
 
 

@@ -16,5 +16,5 @@ def disturbed_text(runs: Sequence[Run]) -> str | None:
 
 
 def _cause(run: Run) -> str | None:
-    warnings = run.metrics.warnings if run.metrics else ()
-    return next((warning for warning in warnings if warning.startswith(DISTURBED)), None)
+    warnings = run.metrics.warnings_starting(*DISTURBED) if run.metrics else []
+    return warnings[0] if warnings else None

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 
 from autotune.report.summary import Figures
-from autotune.report.terminal import facts, say, table
+from autotune.report.terminal import facts, say_warnings, table
 from autotune.report.wording import goal_text, share_text
 from autotune.study.method.confirm import MOST_PAIRS
 from autotune.study.plan.gate import Gate
@@ -61,8 +61,5 @@ def show_gate_plan(
     if (differences := differences_table(plan.gate)).rows:
         console.print()
         console.print(table(differences.headers, differences.rows))
-    if warnings := [*plan.gate.warnings, *map(str, plan.problems)]:
-        console.print()
-    for warning in warnings:
-        say(console, warning, "yellow")
+    say_warnings(console, [*plan.gate.warnings, *map(str, plan.problems)])
     console.print()

@@ -2,12 +2,11 @@
 
 import math
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.files.study_file import GROUPS
 from autotune.metrics import METRICS, MILLISECONDS
-from autotune.report.commands import command_on
+from autotune.report.commands import Flag, command_on, flag_words, repeated_command
 from autotune.study.method.doubt import Doubt
 from autotune.study.method.lab import MOST_SHARE
 from autotune.study.plan.budget import start_seconds
@@ -23,8 +22,6 @@ _MEMORY_FLAGS = {
     LARGEST_BATCH: "--memory-limit",
     GPU_MEMORY: "--gpu-memory-limit",
 }
-
-Flag = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -109,25 +106,7 @@ def _looser(check: Check) -> Flag | None:
 def _repeat(study: StoredStudy, remedy: str, *changes: Flag) -> Settlement:
     """Offers the study's own command under a new name, with some flags changed."""
     if not study.plan.command:
-        flags = shlex.join(word for change in changes for word in change)
+        flags = shlex.join(flag_words(changes))
         return Settlement(f"{remedy} Repeat its command with {flags} and a new --name.", None)
-    return Settlement(
-        remedy, repeated_command(study, [*changes, ("--name", f"{study.name}-again")])
-    )
-
-
-def repeated_command(
-    study: StoredStudy, changes: Sequence[Flag], without: Sequence[str] = ()
-) -> str:
-    """Spells the study's own command with some flags changed, and others left out."""
-    replaced = {*map(_subject, changes), *without}
-    kept = [group for group in study.plan.command if _subject(group) not in replaced]
-    words = [word for group in (*kept, *changes) for word in group]
-    return shlex.join(["autotune", *words])
-
-
-def _subject(group: tuple[str, ...]) -> str:
-    """Names what a flag sets. Each `--slo` sets a limit of its own."""
-    if group[0] == "--slo" and "," not in group[1]:
-        return f"--slo {group[1].partition('=')[0]}"
-    return group[0]
+    new_name = ("--name", f"{study.name}-again")
+    return Settlement(remedy, repeated_command(study, [*changes, new_name]))

@@ -32,7 +32,8 @@ def verification_caveats(study: StoredStudy) -> list[tuple[str, str]]:
         rows.append(("Recorded", speed))
     if study.plan.verifies and paired:
         disturbed = disturbed_text([*paired.baseline, *paired.candidate])
-        rows += [("Disturbed", disturbed)] if disturbed else []
+        if disturbed:
+            rows.append(("Disturbed", disturbed))
     return rows
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from rich.console import Console
 
-from autotune.report.terminal import facts, footnotes, say, table
+from autotune.report.terminal import facts, footnotes, say, say_warnings, table
 
 Tone = Literal["good", "bad", "unsure"]
 _STYLES = {"good": "bold green", "bad": "bold red", "unsure": "bold yellow"}
@@ -39,7 +39,4 @@ def show_summary(console: Console, summary: Summary) -> None:
         console.print()
         console.print(table(figures.headers, figures.rows))
         footnotes(console, figures.legend)
-    if summary.notes:
-        console.print()
-    for note in summary.notes:
-        say(console, note, "yellow")
+    say_warnings(console, summary.notes)

@@ -20,6 +20,19 @@ def say(console: Console, text: str, style: str = "") -> None:
     console.print(Text(printable(text), style), soft_wrap=not console.is_terminal)
 
 
+def say_warnings(console: Console, warnings: Sequence[str]) -> None:
+    """Prints the warnings after a blank line, if there are any."""
+    if warnings:
+        console.print()
+    for warning in warnings:
+        say(console, warning, "yellow")
+
+
+def say_next(console: Console, command: str) -> None:
+    """Prints the command to run next. It is never wrapped, so that it can be pasted."""
+    console.print(printable(f"Next: {command}"), style="bold", soft_wrap=True)
+
+
 def footnotes(console: Console, lines: Iterable[str]) -> None:
     """The lines under a table that explain its marks and words."""
     for line in lines:

@@ -21,7 +21,7 @@ from autotune.report.plan import conditions_of, unsearched_json
 from autotune.report.rehearsal import probed_text, rehearsal_json
 from autotune.report.settle import Settlement, settlement_of
 from autotune.report.since_measured import model_has_changed, recorded_json
-from autotune.report.terminal import facts, footnotes, printable, say, table
+from autotune.report.terminal import facts, footnotes, say, say_next, say_warnings, table
 from autotune.report.wording import (
     changes_text,
     gain_text,
@@ -50,7 +50,7 @@ def _side(settings: dict[str, Any], runs: list[Run]) -> dict[str, Any]:
 
 
 def verdict_json(study: StoredStudy) -> dict[str, Any]:
-    """All that needs a verdict is null while the study has none."""
+    """Gives a study's result as JSON. All that needs a verdict is null while it has none."""
     if study.plan.gate:
         return gate_json(study)
     plan, verdict, baseline = study.plan, study.verdict, study.plan.space.baseline
@@ -266,10 +266,7 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
     show_parts(console, parts_table({arm: typical_run(arms[arm]) for arm in arms}, plan.spec))
     show_mixes(console, study)
     show_findings(console, study)
-    if notes := study.notes():
-        console.print()
-    for note in notes:
-        say(console, note, "yellow")
+    say_warnings(console, study.notes())
 
 
 def show_next_step(console: Console, study: StoredStudy) -> None:
@@ -283,4 +280,4 @@ def show_next_step(console: Console, study: StoredStudy) -> None:
         command = command_on(study, "trials", *([] if study.plan.resumes_by_name else ["--all"]))
     console.print()
     # Never wrapped, so that it can be pasted.
-    console.print(printable(f"Next: {command}"), style="bold", soft_wrap=True)
+    say_next(console, command)

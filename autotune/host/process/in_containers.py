@@ -28,8 +28,9 @@ from autotune.host.machine.processes import (
 from autotune.host.process.child import Child, let_through
 from autotune.host.process.container_command import engine_process, mount_option
 from autotune.host.process.engine_faults import start_failure
-from autotune.host.process.running import Running, replica_log, temp_folder
+from autotune.host.process.running import Running
 from autotune.host.process.spawn import write_files
+from autotune.host.process.starting import replica_log, temp_folder
 from autotune.host.root import Host, read_or_empty
 from autotune.host.undo.journal import EndProcess, RemoveContainer, RemoveFolder, Step
 from autotune.launch import Bind, Launch, Symbol

@@ -81,8 +81,8 @@ def warnings_of_side(
         )
     if capacity.runs == 1:
         warnings.append(f"With the {name} there was only one run, so there is no interval.")
-    said = [words for run in runs if run.metrics for words in run.metrics.warnings]
-    if any(words.startswith((CLIENT_IS_FULL, CLIENT_HELD_BACK)) for words in said):
+    measured = [run.metrics for run in runs if run.metrics]
+    if any(each.warnings_starting(CLIENT_IS_FULL, CLIENT_HELD_BACK) for each in measured):
         warnings.append(
             f"With the {name}, the client was the limit and not the server, so fewer hosts may do."
         )

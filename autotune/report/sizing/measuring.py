@@ -5,8 +5,8 @@ import shlex
 
 from autotune.host.permissions.private import open_to_others
 from autotune.metrics import P99, TPOT_P99, TTFT_P99
-from autotune.report.commands import command_on
-from autotune.report.settle import Flag, Settlement, repeated_command
+from autotune.report.commands import Flag, command_on, flag_words, repeated_command, results_flag
+from autotune.report.settle import Settlement
 from autotune.study.mode import TRUST_NOTE
 from autotune.study.results.stored_study import StoredStudy
 from autotune.study.runs.merge import merged_metrics
@@ -41,18 +41,18 @@ def how_to_measure(study: StoredStudy) -> Settlement:
     if limits:
         remedy += " Its --slo is only an example, so put in your service's own limit."
     if not plan.verifies and (profile := study.profile_path) and profile.is_file():
-        words = ["verify", str(profile), *(word for flag in flags for word in flag)]
+        words = ["verify", str(profile), *flag_words(flags)]
         # As for a resume, the study's own command is trusted if nobody else could have written it.
         if study.storage or open_to_others(profile):
             remedy += f" {TRUST_NOTE}"
         else:
             words.append("--trust")
-        where = [] if str(results) == "results" else ["--results-dir", str(results)]
-        return Settlement(remedy, shlex.join(["autotune", *words, *where, "--name", name]))
+        words += [*results_flag(study), "--name", name]
+        return Settlement(remedy, shlex.join(["autotune", *words]))
     if not (plan.verifies or study.profile_path):  # only the baseline is left to measure
         flags += [("--trials", "1"), ("--tune", "server")]
     if not plan.command:
-        added = shlex.join(word for flag in flags for word in flag)
+        added = shlex.join(flag_words(flags))
         return Settlement(f"Repeat the study's command with {added} and a new --name.", None)
     without = ("--request-rate", "--time-budget")
     return Settlement(remedy, repeated_command(study, [*flags, ("--name", name)], without))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rich.console import Console
 
 from autotune.report.sizing.result import Sizing
-from autotune.report.terminal import facts, printable, say, table
+from autotune.report.terminal import facts, say, say_next, say_warnings, table
 from autotune.report.wording import UNSET, share_text
 from autotune.study.results.capacity import Capacity
 from autotune.units import counted, format_number
@@ -73,11 +73,8 @@ def show_sizing(console: Console, sizing: Sizing) -> None:
         console.print()
         say(console, "This assumes:")
         facts(console, sizing.assumes)
-    if sizing.warnings:
-        console.print()
-    for warning in sizing.warnings:
-        say(console, warning, "yellow")
+    say_warnings(console, sizing.warnings)
     if step := sizing.next_step:
         say(console, step.remedy)
-        if step.command:  # never wrapped, so that it can be pasted
-            console.print(printable(f"Next: {step.command}"), style="bold", soft_wrap=True)
+        if step.command:
+            say_next(console, step.command)

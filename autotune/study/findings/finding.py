@@ -17,14 +17,9 @@ class Finding:
         return f"{self.title}. {self.evidence} {self.advice}"
 
 
-def warning_of(metrics: Measurement, *starts: str) -> str | None:
-    """Finds a measurement's warning by how it starts."""
-    return next((warning for warning in metrics.warnings if warning.startswith(starts)), None)
-
-
 def keeps_up(metrics: Measurement) -> bool:
     """Says whether a rate was set and served, so that the server never had to do all it can."""
-    return bool(metrics.request_rate) and not warning_of(metrics, OVERLOADED)
+    return bool(metrics.request_rate) and not metrics.warnings_starting(OVERLOADED)
 
 
 def in_flight(metrics: Measurement) -> float:

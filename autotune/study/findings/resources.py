@@ -10,7 +10,7 @@ from autotune.measurement import (
     Disturbance,
     Measurement,
 )
-from autotune.study.findings.finding import Finding, in_flight, keeps_up, warning_of
+from autotune.study.findings.finding import Finding, in_flight, keeps_up
 from autotune.units import format_number
 
 BUSY = 0.85  # of the CPUs' time, or of a GPU's
@@ -75,7 +75,7 @@ def resource_findings(metrics: Measurement) -> list[Finding]:
 
 def _client(metrics: Measurement) -> Iterator[Finding]:
     title = "The client was the limit"
-    if warning_of(metrics, CLIENT_IS_FULL):
+    if metrics.warnings_starting(CLIENT_IS_FULL):
         used = (metrics.client_cpu_s or 0) / metrics.seconds
         yield Finding(
             "client",
@@ -84,8 +84,8 @@ def _client(metrics: Measurement) -> Iterator[Finding]:
             "and one of its processes had no time to spare.",
             "The server may be faster than this. Try more --client-cpus, or --client-host.",
         )
-    elif warning := warning_of(metrics, CLIENT_HELD_BACK):
-        evidence, _, remedy = warning.rpartition(". ")
+    elif warnings := metrics.warnings_starting(CLIENT_HELD_BACK):
+        evidence, _, remedy = warnings[0].rpartition(". ")
         yield Finding("client", title, f"{evidence}.", remedy)
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 from autotune.study.method.block_timing import LEAST_SETTLE_S, MEASURED_PER_SETTLED, Timing
 from autotune.study.method.confirm import reserved_pairs
 from autotune.study.method.screen_size import seconds_to_keep
-from autotune.study.method.search import SCARCE_STARTS, SEARCH_SHARE, kept_for_choosing
+from autotune.study.method.search import SEARCH_SHARE, kept_for_choosing, starts_are_scarce
 from autotune.study.method.sweep import before_sweep
 from autotune.study.plan.budget import FEWEST_PAIRS, LEAST_SWEEP_S, SLACK
 from autotune.study.plan.plan import Plan
@@ -65,7 +65,7 @@ def forecast(
     def has_room(trials: int) -> bool:
         left = starts_left(trials)
         kept = 2 * (reserved_pairs(trials + left, are_slow=are_slow) - is_shared)
-        if are_slow and trials + left < SCARCE_STARTS:
+        if starts_are_scarce(trials + left, are_slow=are_slow):
             return left > kept
         kept += kept_for_choosing(space, trials)
         within_share = spent_s + trials * run_s <= SEARCH_SHARE * budget.seconds

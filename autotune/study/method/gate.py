@@ -184,5 +184,5 @@ def _why_no_pass(baseline: list[Run], candidate: list[Run], margin: float | None
 
 def _client_was_full(runs: Sequence[Run]) -> bool:
     """Says whether a side may be faster than it read, in half its runs or more."""
-    full = [run for run in runs if run.metrics and CLIENT_IS_FULL in " ".join(run.metrics.warnings)]
+    full = [run for run in runs if run.metrics and run.metrics.warnings_starting(CLIENT_IS_FULL)]
     return 2 * len(full) >= len(runs)

@@ -12,7 +12,7 @@ from autotune.study.space.space import Space
 from autotune.study.storage.store import NEVER_SERVED
 
 SEARCH_SHARE = 0.35  # of the time, when --trials does not say
-SCARCE_STARTS = 24  # slow ones in a budget, of which the search then gets all that are free
+SCARCE_STARTS = 24  # slow ones in a whole budget
 MOST_SILENT = 6  # starts in a row that serve nothing, before the fault is taken to be elsewhere
 ASKED_AGAIN = "retest/answers"
 EXHAUSTED = "every setting was tried"
@@ -79,6 +79,11 @@ def _trials(lab: Lab) -> list[Run]:
     return [run for run in trials if run.finished or run.state == "running"]
 
 
+def starts_are_scarce(starts: float, *, are_slow: bool) -> bool:
+    """Says whether a budget holds so few slow starts that the search gets all that are free."""
+    return are_slow and starts < SCARCE_STARTS
+
+
 def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
     done, wanted, space = len(_trials(lab)), lab.budget.trials, lab.space
     ended = sum(run.finished for run in lab.runs)
@@ -90,7 +95,7 @@ def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
         return "its trials were done"
     if only_batching_is_left(lab):
         return ONLY_BATCHING_LEFT
-    is_scarce = lab.has_slow_starts and len(lab.runs) + lab.starts_left() < SCARCE_STARTS
+    is_scarce = starts_are_scarce(len(lab.runs) + lab.starts_left(), are_slow=lab.has_slow_starts)
     kept = 0 if is_scarce else kept_for_choosing(space, done)
     if lab.starts_left() <= reserved_starts(lab) + kept:
         return "the time budget held no more"

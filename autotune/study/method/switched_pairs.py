@@ -65,10 +65,6 @@ def size_pairs(lab: Lab, timing: Timing, pairs: int, held_s: float) -> tuple[int
     return starts, SwitchedPairs(timing.blocks_in(seconds / starts, ROUND), timing)
 
 
-def is_baselines(run: Run, block: Settings) -> bool:
-    return block.items() <= run.settings.items()
-
-
 def as_pair(run: Run, candidate: Settings) -> tuple[Run, Run]:
     """Reads a switched start as a run of the baseline and a run of the candidate."""
 
@@ -107,7 +103,7 @@ def lasting_gain(runs: Sequence[Run], sign: int) -> Estimate | None:
     for run in runs:
         if run.switching:
             blocks: list[Settings] = [
-                {_CANDIDATE: not is_baselines(run, b)} for b in run.switching.blocks
+                {_CANDIDATE: not run.is_baseline_block(b)} for b in run.switching.blocks
             ]
             marked.append(replace(run, switching=replace(run.switching, blocks=tuple(blocks))))
     effect = block_effects({_CANDIDATE: [False, True]}, marked, sign).get(_CANDIDATE, {}).get(True)

@@ -55,5 +55,5 @@ def sides_of(run: Run) -> list[list[int]]:
     """Numbers the baseline's blocks of a confirmation, and then the candidate's."""
     if run.role != "confirm" or not run.switching:
         return []
-    is_baseline = [block.items() <= run.settings.items() for block in run.switching.blocks]
+    is_baseline = [run.is_baseline_block(block) for block in run.switching.blocks]
     return [[n for n, each in enumerate(is_baseline) if each == side] for side in (True, False)]

@@ -41,9 +41,8 @@ class Inheritance:
 
         A profile has no ranges, so a knob without one of its own is searched at both its values.
         """
-        known = {knob.name for knob in knobs} | {
-            row.name for row in (*KERNEL_KNOBS, *PROCESS_KNOBS)
-        }
+        known = {knob.name for knob in knobs}
+        known |= {row.name for row in (*KERNEL_KNOBS, *PROCESS_KNOBS)}
 
         def kept(section: str) -> dict[str, Any]:
             old = self.study_file.get(section, {})

@@ -24,9 +24,8 @@ from autotune.study.storage.store import Store
 
 MOST_LEADERS = 3
 MOST_READINGS = 100
-IDLE_WITHIN = (
-    0.06  # of an effect and its error together: more shows only that the runs were too few
-)
+# Of an effect and its error together. More shows only that the runs were too few.
+IDLE_WITHIN = 0.06
 _KERNEL = {row.name for row in KERNEL_KNOBS}
 _POOLS = ("server_cpus", "client_cpus")
 _RESOLVED = ("model_version", "model_versions", "gpus")  # a profile has these, asked for or not

@@ -192,6 +192,10 @@ class Run(Outcome):
         """The score that can be compared with another host's."""
         return None if self.score is None else self.score * self.host_factor
 
+    def is_baseline_block(self, block: Settings) -> bool:
+        """Says whether a block of a switched pair is the baseline's, whose settings the run has."""
+        return block.items() <= self.settings.items()
+
     def merit(self, sign: int) -> float:
         """The fair score as a logarithm, higher being better. `sign` is -1 if lower scores are."""
         assert self.score

@@ -145,8 +145,8 @@ class RateSearch:
 
     def _with_clients_warnings(self, held: Reading) -> Reading:
         """Passes it on if the client, and not the server, is why the next rate up failed."""
-        above = self._failed[-1].metrics.warnings if self._failed else ()
-        own = [words for words in above if words.startswith((CLIENT_IS_FULL, CLIENT_HELD_BACK))]
+        above = self._failed[-1].metrics if self._failed else None
+        own = above.warnings_starting(CLIENT_IS_FULL, CLIENT_HELD_BACK) if above else []
         warnings = tuple(dict.fromkeys([*held.metrics.warnings, *own]))
         return replace(held, metrics=replace(held.metrics, warnings=warnings))
 
