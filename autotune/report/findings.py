@@ -7,11 +7,11 @@ from rich.console import Console
 
 from autotune.report.terminal import facts, say
 from autotune.study.findings.finding import Finding
-from autotune.study.findings.hold import held_trials, hold_after, trials_among
+from autotune.study.findings.hold import held_trials, hold_after
 from autotune.study.findings.of_runs import findings_of, why_trials_did_not_batch
 from autotune.study.method.steering import FREE_EVERY, ONLY_BATCHING_LEFT
 from autotune.study.results.stored_study import StoredStudy
-from autotune.study.runs.run import Run
+from autotune.study.runs.run import Run, trials_among
 from autotune.study.space.space import Space
 
 NOTHING_FOUND = "Nothing that was measured stands out."

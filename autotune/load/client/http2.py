@@ -194,7 +194,8 @@ class Http2:
             code = _WORD.unpack(content)[0]
             # A busy server counts streams for a while after they end, so try another connection.
             self._retired |= code == REFUSED_STREAM
-            self._drop(stream, code == REFUSED_STREAM, f"RST_STREAM with error code {code}")
+            words = f"RST_STREAM with error code {code}"
+            self._drop(stream, words, never_begun=code == REFUSED_STREAM)
         elif kind == GOAWAY:
             last, code = struct.unpack_from(">II", content)
             words = f"GOAWAY with error code {code} {content[8:].decode(errors='replace')}"
@@ -202,9 +203,9 @@ class Http2:
             self.returned += self._waiting
             self._waiting = []
             for unseen in [number for number in self._streams if number > last & LARGEST]:
-                self._drop(unseen, True, words.strip())
+                self._drop(unseen, words.strip(), never_begun=True)
 
-    def _drop(self, stream: int, never_begun: bool, words: str) -> None:
+    def _drop(self, stream: int, words: str, *, never_begun: bool) -> None:
         (start, payload, turned_back), _ = self._streams.pop(stream)
         self._unsent.pop(stream, None)
         if never_begun and turned_back < _MOST_RETRIES:

@@ -49,7 +49,12 @@ class Way:
 
 
 # Completions come first, since a chat's reply tends to begin alike whatever was asked.
-WAYS = (Way(False, True), Way(True, True), Way(False, False), Way(True, False))
+WAYS = (
+    Way(chat=False, probabilities=True),
+    Way(chat=True, probabilities=True),
+    Way(chat=False, probabilities=False),
+    Way(chat=True, probabilities=False),
+)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def sweep_section(study: StoredStudy) -> dict[str, Any]:
             series.append(Series(f"{arm} line", SIDES[arm], drawn))
         latency, better = ("", "higher") if metric.higher_is_better else ("y", "lower")
         title, limit = f"{name} at each load", _limit_ms(study, metric)
-        svg = draw(Chart(title, axis, label, series, swept.levels, False, latency, limit))
+        svg = draw(Chart(title, axis, label, series, swept.levels, latency=latency, limit_ms=limit))
         return {"caption": f"{name}: {better} is better", "svg": svg}
 
     charts = [chart("Throughput", headline.rate.label, headline.rate)]

@@ -12,7 +12,7 @@ from autotune.measurement import Queue
 from autotune.study.findings.finding import Finding
 from autotune.study.findings.of_runs import hardest_load
 from autotune.study.findings.queues import failure_to_merge, trusted_queue
-from autotune.study.runs.run import TRIAL_ROLES, Run
+from autotune.study.runs.run import Run, trials_among
 from autotune.study.space.space import Space
 
 WITNESSES = 2  # trials, with different batching, that must fail to merge
@@ -34,10 +34,6 @@ class Hold:
 
     def values_in(self, settings: Settings) -> Settings:
         return {knob.name: settings[knob.name] for knob in self.knobs if knob.name in settings}
-
-
-def trials_among(runs: Sequence[Run]) -> list[Run]:
-    return [run for run in runs if run.role in TRIAL_ROLES and run.finished]
 
 
 def hold_after(space: Space, runs: Sequence[Run], sign: int) -> Hold | None:

@@ -7,7 +7,7 @@ from autotune.study.method.confirm import reserved_starts
 from autotune.study.method.lab import AGAIN, Lab, OpenRun
 from autotune.study.method.model.sampler import Sampler
 from autotune.study.method.steering import ONLY_BATCHING_LEFT, only_batching_is_left, steered
-from autotune.study.runs.run import TRIAL_ROLES, Run
+from autotune.study.runs.run import Run, begun_trials
 from autotune.study.space.space import Space
 from autotune.study.storage.store import NEVER_SERVED
 
@@ -21,7 +21,7 @@ EXHAUSTED = "every setting was tried"
 def search(lab: Lab, sampler: Sampler) -> str:
     """Runs trials, and returns why it stopped."""
     while not (why := _reason_to_stop(lab, sampler)):
-        run = lab.run("search", f"search/{len(_trials(lab))}", steered(lab, sampler))
+        run = lab.run("search", f"search/{len(begun_trials(lab.runs))}", steered(lab, sampler))
         if run.wrong_answers and not lab.stored(ASKED_AGAIN):
             _ask_the_reference_again(lab, run)
     require_service(lab)
@@ -33,7 +33,7 @@ def begin_shared_trial(lab: Lab, sampler: Sampler, alive: set[str]) -> OpenRun |
 
     It gives None where the last trials are better left to hosts that have their baseline.
     """
-    host, trials, wanted = lab.store.host, _trials(lab), lab.budget.trials or math.inf
+    host, trials, wanted = lab.store.host, begun_trials(lab.runs), lab.budget.trials or math.inf
     mine = [run for run in lab.runs if run.host == host and run.finished]
     steps = {run.step: run for run in mine}
     accused, reference = next((run for run in mine if run.wrong_answers), None), _reference(mine)
@@ -57,7 +57,7 @@ def require_service(lab: Lab) -> None:
     """Ends a study in which no run gave a result."""
     if not _served(lab):
         lab.store.keep(NEVER_SERVED, True)
-        last = _trials(lab)[-1]
+        last = begun_trials(lab.runs)[-1]
         raise RunFailed(
             f"No run gave a result. The last: {last.reason}",
             "Check that the command works by hand; each run's log is in the study's folder.",
@@ -73,19 +73,13 @@ def _served(lab: Lab) -> bool:
     return any(run.metrics or run.checks for run in lab.runs)
 
 
-def _trials(lab: Lab) -> list[Run]:
-    """Lists the finished trials, and those that other hosts are running."""
-    trials = (run for run in lab.runs if run.role in TRIAL_ROLES)
-    return [run for run in trials if run.finished or run.state == "running"]
-
-
 def starts_are_scarce(starts: float, *, are_slow: bool) -> bool:
     """Says whether a budget holds so few slow starts that the search gets all that are free."""
     return are_slow and starts < SCARCE_STARTS
 
 
 def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
-    done, wanted, space = len(_trials(lab)), lab.budget.trials, lab.space
+    done, wanted, space = len(begun_trials(lab.runs)), lab.budget.trials, lab.space
     ended = sum(run.finished for run in lab.runs)
     if ended >= MOST_SILENT and not _served(lab):
         return "nothing served"

@@ -12,7 +12,7 @@ from autotune.study.findings.hold import Hold, failure_in, hold_after
 from autotune.study.method.guided import sampler_for
 from autotune.study.method.lab import Lab, Propose
 from autotune.study.method.model.sampler import Sampler
-from autotune.study.runs.run import TRIAL_ROLES, Run
+from autotune.study.runs.run import begun_trials
 
 FREE_EVERY = 4  # trials
 ONLY_BATCHING_LEFT = "only batching was left to try, and it merged nothing"
@@ -25,7 +25,7 @@ def steered(lab: Lab, sampler: Sampler) -> Propose:
 
 def only_batching_is_left(lab: Lab) -> bool:
     """Says whether all else was tried, and even the most batching neither merged nor gained."""
-    hold, trials = hold_after(lab.space, lab.runs, lab.sign), _begun(lab)
+    hold, trials = hold_after(lab.space, lab.runs, lab.sign), begun_trials(lab.runs)
     # A failure may be chance, or may be mended by the very knobs that are held.
     if not hold or any(run.state in ("infeasible", "running") for run in trials):
         return False
@@ -39,7 +39,7 @@ def only_batching_is_left(lab: Lab) -> bool:
 def _propose(lab: Lab, sampler: Sampler) -> Settings:
     if not (hold := hold_after(lab.space, lab.runs, lab.sign)):
         return sampler.propose()
-    narrow, trials = _sampler_within(lab, hold), _begun(lab)
+    narrow, trials = _sampler_within(lab, hold), begun_trials(lab.runs)
     if len(trials) % FREE_EVERY and _has_untried(narrow):
         choices = [narrow.propose()]
     else:
@@ -52,12 +52,6 @@ def _propose(lab: Lab, sampler: Sampler) -> Settings:
         if is_new and lab.space.mender.accepts(settings):
             return settings
     return sampler.propose()
-
-
-def _begun(lab: Lab) -> list[Run]:
-    """Lists the finished trials, and those that other hosts are running."""
-    trials = (run for run in lab.runs if run.role in TRIAL_ROLES)
-    return [run for run in trials if run.finished or run.state == "running"]
 
 
 def _sampler_within(lab: Lab, hold: Hold) -> Sampler:
@@ -82,5 +76,5 @@ def _extremes(lab: Lab, hold: Hold) -> list[Settings]:
 
 
 def _untried_extremes(lab: Lab, hold: Hold) -> list[Settings]:
-    tried = [hold.values_in(run.settings) for run in _begun(lab)]
+    tried = [hold.values_in(run.settings) for run in begun_trials(lab.runs)]
     return [each for each in _extremes(lab, hold) if hold.values_in(each) not in tried]

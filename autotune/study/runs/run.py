@@ -216,6 +216,17 @@ def levelled(runs: Sequence[Run]) -> list[Run]:
     return [replace(run, host_factor=first / scores.get(run.host, first)) for run in runs]
 
 
+def trials_among(runs: Sequence[Run]) -> list[Run]:
+    """Lists the finished trials."""
+    return [run for run in runs if run.role in TRIAL_ROLES and run.finished]
+
+
+def begun_trials(runs: Sequence[Run]) -> list[Run]:
+    """Lists the finished trials, and those that other hosts are running."""
+    trials = (run for run in runs if run.role in TRIAL_ROLES)
+    return [run for run in trials if run.finished or run.state == "running"]
+
+
 def best_of(runs: Iterable[Run], sign: int) -> Run:
     """Picks the run with the best fair score."""
     return max(runs, key=lambda run: run.merit(sign))
