@@ -192,6 +192,10 @@ class Run(Outcome):
         """The score that can be compared with another host's."""
         return None if self.score is None else self.score * self.host_factor
 
+    def is_baseline_block(self, block: Settings) -> bool:
+        """Says whether a block of a switched pair is the baseline's, whose settings the run has."""
+        return block.items() <= self.settings.items()
+
     def merit(self, sign: int) -> float:
         """The fair score as a logarithm, higher being better. `sign` is -1 if lower scores are."""
         assert self.score
@@ -210,6 +214,17 @@ def levelled(runs: Sequence[Run]) -> list[Run]:
             scores.setdefault(run.host, run.score)
     first = next(iter(scores.values()), 1.0)
     return [replace(run, host_factor=first / scores.get(run.host, first)) for run in runs]
+
+
+def trials_among(runs: Sequence[Run]) -> list[Run]:
+    """Lists the finished trials."""
+    return [run for run in runs if run.role in TRIAL_ROLES and run.finished]
+
+
+def begun_trials(runs: Sequence[Run]) -> list[Run]:
+    """Lists the finished trials, and those that other hosts are running."""
+    trials = (run for run in runs if run.role in TRIAL_ROLES)
+    return [run for run in trials if run.finished or run.state == "running"]
 
 
 def best_of(runs: Iterable[Run], sign: int) -> Run:
