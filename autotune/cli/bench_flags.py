@@ -11,6 +11,7 @@ from autotune import units
 from autotune.cli.bench_config import keys_from
 from autotune.cli.header_flags import override_headers
 from autotune.cli.load_flags import drop_other_prompts, override_limits, override_load
+from autotune.cli.options import spelling
 from autotune.errors import BadInput
 from autotune.files.document import Document
 from autotune.files.fields import Positive, Record, Text, Whole, one_of, within
@@ -108,7 +109,11 @@ class BenchFlags(Record):
         if self.streamed and not self.url:
             raise BadInput(f"{protocol} has no usual port.", "Give one, like -u localhost:8000.")
         if protocol not in UNTYPED_PROTOCOLS and not self.model_name:
-            raise BadInput("No model is named.", "Give its served name with -m.")
+            raise BadInput(
+                "No model is named.",
+                f"Give its served name with -m. If the server does not speak {protocol}, give its "
+                "--protocol, such as openai-chat for a language model.",
+            )
         url = read_url(self.url or f"localhost:{_PORTS[protocol]}", self.tls)
         prefix, path = self._prefix_and_path(protocol, url.path)
         if not url.path:
@@ -213,4 +218,4 @@ def _drop_displaced(document: Document, flags: dict[str, Any], *, has_loop: bool
 
 
 def _flag(name: str) -> str:
-    return "-i" if name == "transport" else "--" + name.replace("_", "-")
+    return "-i" if name == "transport" else spelling(name)

@@ -19,5 +19,4 @@ def disturbed_text(runs: Sequence[Run]) -> str | None:
 
 
 def _causes(run: Run) -> list[str]:
-    warnings = run.metrics.warnings if run.metrics else ()
-    return [warning for warning in warnings if warning.startswith(DISTURBED)]
+    return run.metrics.warnings_starting(*DISTURBED) if run.metrics else []

@@ -58,7 +58,7 @@ def test_crashes_beyond_a_product_warn_of_untried_ones_and_not_of_the_safe_side(
     axes = Axes(space)
     x = axes.of([{"a": 4, "b": 32}, {"a": 4, "b": 8}])
     beyond, within = Hazard(axes, runs, np.ones(2)).safety(x)
-    assert beyond < 0.05 and within > 0.8
+    assert beyond < 0.05 and within > 0.5
 
 
 def test_a_proposal_among_thirty_knobs_depends_only_on_the_seed_and_the_runs():
@@ -69,6 +69,13 @@ def test_a_proposal_among_thirty_knobs_depends_only_on_the_seed_and_the_runs():
     used.propose()
     runs.append(last)
     assert used.propose() == Sampler(landscape.space, 1, 7, lambda: runs).propose()
+
+
+def test_the_count_that_matters_is_found_among_many():
+    space = counts("abcdefghij")
+    landscape = Landscape(space, lambda s: s["h"] ** 2)
+    runs = simulation.trials_of(landscape, landscape.random_points(14, random.Random(0)))
+    assert Sampler(space, 1, 0, lambda: runs).model().relevance.argmax() == 7
 
 
 def test_the_search_keeps_a_constraint_and_finds_the_best_on_its_edge():

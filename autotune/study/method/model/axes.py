@@ -69,7 +69,7 @@ class Axes:
                     weight, span = 1, scale.span
             weights += [KERNEL_WEIGHT if knob.group in KERNEL_GROUPS else weight] * width
             spans += [span] * width
-        self.weights = np.array(weights)
+        self.weights = np.array(weights, dtype=float)
         self.spans = np.array(spans)  # of a count, the logarithm of its most over its least
         # The axes that the first guesses move, since an expert moves what matters.
         guesses = self.of([space.nearest(guess) for guess in space.guesses])
@@ -82,7 +82,7 @@ class Axes:
 
     def in_logs(self, x: Array) -> Array:
         """Rescales coordinates so that a product of counts is a sum, and the middle is zero."""
-        return (x - 0.5) * self.spans
+        return np.asarray((x - 0.5) * self.spans)
 
     def place(self, knob: Knob, value: Value | None) -> list[float]:
         """Gives the coordinates of one value. None stands for a knob that does not apply."""
