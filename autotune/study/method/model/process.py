@@ -6,7 +6,7 @@ from autotune.study.method.model.axes import CHOICE_WEIGHT, Array, Axes, distanc
 
 # Prior sizes, in the surrogate's units.
 LEVEL = 3.0
-SLOPE = 0.3  # along the logarithm of a count
+SLOPE = 0.18  # along the logarithm of a count
 CHOICE = 0.35
 FEW_CHOICES = 4  # axes; among more, each is expected to matter less
 WIGGLE = 0.025  # along one count
