@@ -158,7 +158,7 @@ def _drop_what_gives_way(old: dict[str, Any], new: dict[str, Any], flags: StudyF
         _section(old, "server").pop("directory", None)
     if given.keys() & set(GENERATED_PROMPT_KEYS):
         _section(old, "load").pop("input_data", None)
-    if "input_data" in given:
+    if given.get("input_data", "random") != "random":
         for key in GENERATED_PROMPT_KEYS:
             _section(old, "load").pop(key, None)
     # Or the old count of trials would cap a study that was given more time.

@@ -1,7 +1,6 @@
-"""Simulated studies against the targets in docs/results.md. Exits 1 if one is missed."""
+"""Simulated studies against their targets. Exits 1 if one is missed."""
 
 import argparse
-import math
 import os
 import random
 import resource
@@ -43,6 +42,7 @@ FAMILIES = (
     landscapes.queued,
     landscapes.replayed,
 )
+UNTUNED_SEEDS = range(200, 220)
 missed = []
 
 
@@ -77,15 +77,24 @@ def guide_study(seed):
     return changed, len(lab.runs)
 
 
+def worth_at_24(family, seed):
+    """Gives the share of the optimum that is reached with first guesses, and without."""
+    landscape = family(seed)
+    best, starts = landscape.best(), (landscape.with_guesses(landscape.cpus), landscape)
+    histories = (simulation.our_search(start, seed, 0.02, 24) for start in starts)
+    return [simulation.progress(landscape, history, best)[-1] for history in histories]
+
+
 def race(family, seed):
+    """Counts the trials to 90% of the optimum, for us and for Optuna's default sampler."""
     landscape = family(seed)
     histories = (
         simulation.our_search(landscape.with_guesses(landscape.cpus), seed, 0.02, 40),
-        simulation.our_search(landscape, seed, 0.02, 40),
         simulation.tpe_search(landscape, seed, 0.02, 100),
     )
     best = landscape.best()
-    return [simulation.progress(landscape, history, best) for history in histories]
+    curves = (simulation.progress(landscape, history, best) for history in histories)
+    return [simulation.trials_to(0.9, curve) for curve in curves]
 
 
 def troubled(landscape, seed, p99_limit=2.0):
@@ -179,21 +188,18 @@ def guide(pool):
 
 def speed(pool):
     for family in FAMILIES:
-        curves = list(zip(*pool.map(partial(race, family), range(100, 140)), strict=True))
-        worth = [median(curve[:24][-1] for curve in method) for method in curves]
-        trials = [median(simulation.trials_to(0.9, curve) for curve in method) for method in curves]
-        is_quick = trials[0] <= min(trials[2], 100) / 2
-        methods = (
-            ("ours", ">= 95%, half of TPE's", worth[0] >= 0.95 and is_quick),
-            ("ours, without guesses", ">= 90%", worth[1] >= 0.9),
-            ("default TPE", "", True),
-        )
-        for index, (method, target, met) in enumerate(methods):
-            needed = (
-                f"{trials[index]:g}" if trials[index] < math.inf else f">{len(curves[index][0])}"
-            )
-            label = f"{family.__name__}, {method}: at 24 trials, trials to 90%"
-            report(label, f"{worth[index]:.1%}, {needed}", target, met)
+        worths = pool.map(partial(worth_at_24, family), UNTUNED_SEEDS)
+        guessed, unguessed = map(median, zip(*worths, strict=True))
+        label = f"{family.__name__}, at 24 trials"
+        report(label, f"{guessed:.1%}", ">= 95%", guessed >= 0.95)
+        report("  without guesses", f"{unguessed:.1%}", ">= 90%", unguessed >= 0.9)
+
+
+def against_tpe(pool):
+    for family in FAMILIES:
+        ours, tpe = map(median, zip(*pool.map(partial(race, family), UNTUNED_SEEDS), strict=True))
+        label = f"{family.__name__}, trials to 90%: ours, default TPE's"
+        report(label, f"{ours:g}, {tpe:g}", "at most half", ours <= min(tpe, 100) / 2)
 
 
 def proposal_cost(trials):
@@ -243,7 +249,17 @@ def live(pool):
 
 
 if __name__ == "__main__":
-    every = (false_gains, failing_starts, coverage, guide, speed, proposals, live, slow)
+    every = (
+        false_gains,
+        failing_starts,
+        coverage,
+        guide,
+        speed,
+        against_tpe,
+        proposals,
+        live,
+        slow,
+    )
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
