@@ -31,12 +31,15 @@ STUDIES = sorted(path.name for path in (FOLDER / "results").iterdir())
 # What a study is kept for: the keys that have a value somewhere in its journal.
 KEPT_FOR = {
     "attached": ["attachment", "block_scores"],
+    "built-on": ["built_on", "activity"],
     "constraints": ["constraints"],
     "failed-rehearsal": ["fault"],
     "function": ["entry", "marks"],
+    "gate": ["gate"],
     "headers": ["headers", "request_timestamps", "url_prefix"],
     "language-model": ["llm", "goodput_per_s"],
     "llama-cpp": ["moved_answers"],
+    "max-rate": ["holds_rates", "at_full_load"],
     "mix": ["mix", "parts"],
     "slow-starts": ["is_shared", "opening"],
     "sustained": ["timeline", "probes"],

@@ -150,6 +150,32 @@ def headers(name):
     study(name)
 
 
+@fixture
+def built_on(name):
+    toy_study(HERE, **TWO_TRIALS)
+    with with_known_scores():
+        autotune("study", "--config", "study.yaml", "--name", "old")
+    study(name, "--from", "old")
+
+
+@fixture
+def gate(name):
+    """Its candidate is a profile with one worker, and its baseline one with four."""
+    toy_study(HERE, **TWO_TRIALS)
+    with with_known_scores():
+        autotune("study", "--config", "study.yaml", "--name", "old")
+        autotune("export", "-o", "old.yaml")
+        autotune("export", "--trial", 0, "-o", "new.yaml")
+        autotune("verify", "new.yaml", "--against", "old.yaml", "--trust", "--name", name, expect=3)
+    keep_study(name)
+
+
+@fixture
+def max_rate(name):
+    toy_study(HERE, "--slots", 2, **TWO_TRIALS, slo={"p50": "200ms"})
+    study(name)
+
+
 @contextmanager
 def sleeper():
     with subprocess.Popen(["sleep", "600"], start_new_session=True) as process:
