@@ -32,7 +32,7 @@ from tests.benchmarks.demos import host_without_knobs
 from tests.host.trees import host_at
 from tests.support import AUTOTUNE, autotune_json
 
-CONCURRENCY, PROMPT_TOKENS, OUTPUT_TOKENS = 8, 16, 16
+CONCURRENCY, PROMPT_TOKENS, OUTPUT_TOKENS = 8, 8, 8  # as in the demo
 LOAD = ["--concurrency", CONCURRENCY, "--prompt-tokens", PROMPT_TOKENS]
 LOAD += ["--output-tokens", OUTPUT_TOKENS, "--warmup", "1s", "--duration", "4s"]
 # Times the baseline's means. Twice the slots about double the time for each token.
@@ -119,7 +119,7 @@ def print_table(readings, limits):
         print(f"| {arm} | {means['tokens']:.1f} | {change} | {times} | {kept} of {len(runs)} |")
 
 
-def compare(model, host_root, budget="25m", rounds="6"):
+def compare(model, host_root, budget="16m", rounds="5"):
     pools = split_cpus(read_topology(host_at(host_root)), None, None)
     # By itself the server counts the host's cores. A study's baseline has those of its own CPUs.
     own_choice = {"parallel": USUAL_SLOTS, "threads": psutil.cpu_count(logical=False)}

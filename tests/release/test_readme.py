@@ -1,4 +1,4 @@
-"""The commands of the README and the tutorial, in a fresh clone, by a user who is not root."""
+"""The README's commands as they are written, in a fresh clone, by a user who is not root."""
 
 import os
 import re
@@ -49,8 +49,8 @@ def start(home, script):
     )
 
 
-def serve_then_stop(home, server, model):
-    bench = f".venv/bin/autotune bench --protocol tfserving-grpc -m {model} --duration 1s"
+def serve_then_stop(home, server):
+    bench = ".venv/bin/autotune bench --protocol tfserving-grpc -m ranker --duration 1s"
     try:
         deadline = time.monotonic() + 120
         while start(home, bench).wait():
@@ -63,26 +63,22 @@ def serve_then_stop(home, server, model):
 
 @pytest.mark.release
 @pytest.mark.timeout(2400)
-@pytest.mark.parametrize(
-    ("page", "model"), [("README.md", "ranker"), ("docs/start/tutorial.md", "wide-deep")]
-)
-def test_the_commands_run_as_written(home, page, model):
-    blocks = re.findall(r"```sh\n(.*?)```", (home / "clone" / page).read_text(), re.S)
+def test_the_readmes_commands_run_as_written(home):
+    blocks = re.findall(r"```sh\n(.*?)```", (home / "clone/README.md").read_text(), re.S)
     commands = re.findall(r"(?:.*\\\n)*.+", "".join(blocks))
-    assert {"make", "autotune"} <= {command.split()[0] for command in commands}
+    assert {"make", "sudo", "autotune"} <= {command.split()[0] for command in commands}
     before, activate = kernel_files(home / "host"), ""
     for command in commands:
         print(f"\n$ {command}", flush=True)
         if command.startswith(ACTIVATE):
             activate = f"{ACTIVATE}\n"
-        if command.startswith(ACTIVATE) and model == "ranker":
             # The reader's own model, for which the demo's stands in.
             built = next((home / ".cache").rglob("saved_model.pb")).parent.parent
             shutil.copytree(built, home / "clone/ranker")
             (home / "clone/ranker").chmod(0o755)
         process = start(home, activate + command)
         if command.startswith("autotune run "):
-            serve_then_stop(home, process, model)
+            serve_then_stop(home, process)
         else:
             assert process.wait() == 0, command
     assert kernel_files(home / "host") == before

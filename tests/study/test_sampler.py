@@ -94,3 +94,10 @@ def test_the_search_climbs_a_ridge_of_three_counts_without_guesses():
         return simulation.progress(landscape, history, landscape.best())[-1]
 
     assert median(map(pick, range(5))) >= 0.85
+
+
+def test_a_dead_choice_does_not_keep_the_search_from_climbing():
+    space = space_of(knob("threads", range(1, 17), 1), knob("colour", "abc", "a"))
+    hill = Landscape(space, lambda s: 1000 - 5 * (s["threads"] - 9) ** 2)
+    studies = [simulation.our_search(hill, seed, 0.02, 12) for seed in range(4)]
+    assert min(len({each["threads"] for each, _ in trials}) for trials in studies) >= 8

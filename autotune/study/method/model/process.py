@@ -6,7 +6,7 @@ from autotune.study.method.model.axes import CHOICE_WEIGHT, Array, Axes, distanc
 
 # Prior sizes, in the surrogate's units.
 LEVEL = 3.0
-SLOPE = 0.18  # along the logarithm of a count
+SLOPE = 0.3  # along the logarithm of a count
 CHOICE = 0.35
 FEW_CHOICES = 4  # axes; among more, each is expected to matter less
 WIGGLE = 0.025  # along one count
@@ -16,6 +16,8 @@ WIGGLE_PLACES = np.linspace(0, 1, 6)
 WIGGLE_LENGTH = 0.2
 JOINT_LENGTH = 0.7
 ROUGH_LENGTH = 0.8  # in logarithms
+SAME_PLACE = 0.02  # likewise
+IDLE_EFFECT = 0.2  # a count with less is taken to do nothing
 
 
 def _matern(distance: Array) -> Array:
@@ -35,6 +37,8 @@ class Process:
         self._wiggles = WIGGLE * relevance * effect
         self._roughness = np.zeros(len(axes.weights))
         self._roughness[axes.counts] = effect**2
+        self._matters = np.zeros(len(axes.weights))
+        self._matters[axes.counts] = effect > IDLE_EFFECT
         # It turns values at the runs into independent ones of size 1.
         self.whiten = np.linalg.inv(np.linalg.cholesky(self.kernel(x, x) + np.diag(noise**2)))
 
@@ -44,6 +48,11 @@ class Process:
         rough = distances(axes.in_logs(these), axes.in_logs(those), self._roughness) / ROUGH_LENGTH
         added = self._features(these) @ self._features(those).T
         return np.asarray(added + JOINT**2 * _matern(joint) + ROUGHNESS**2 * _matern(rough))
+
+    def visits(self, x: Array) -> Array:
+        """Counts the runs that each point differs from only in choices, or in idle counts."""
+        apart = distances(self._axes.in_logs(x), self._axes.in_logs(self._x), self._matters)
+        return np.asarray((apart < SAME_PLACE).sum(axis=1))
 
     def reach(self, x: Array) -> Array:
         """Gives each point's covariance with the whitened runs."""

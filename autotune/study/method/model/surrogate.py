@@ -27,6 +27,7 @@ LEAST_RANGE, MOST_RANGE = 0.15, 3
 # The change of slope at which a count has its full effect, and the effects that are presumed.
 FULL_TURN = 0.8
 LEAST_EFFECT, FIRST_EFFECT = 0.1, 0.3
+REVISIT = 0.03  # the share of its promise that is left to a place, after each run there
 GREED = 6  # a study has few trials, so a long shot is worth less than its expected gain
 
 
@@ -96,7 +97,8 @@ class Surrogate:
         leads, spread = fits - self._to_beat, np.sqrt(variance)[:, None]
         z = np.maximum(leads / spread, -20)
         gains = spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(math.tau))
-        return np.asarray(gains.mean(axis=1) * np.exp(GREED * leads.mean(axis=1)))
+        worth = gains.mean(axis=1) * np.exp(GREED * leads.mean(axis=1))
+        return np.asarray(worth * REVISIT ** self._process.visits(x))
 
     @cached_property
     def _to_beat(self) -> Array:
