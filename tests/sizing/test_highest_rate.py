@@ -10,6 +10,7 @@ from autotune.study.objective import Reading, objective_for
 from autotune.study.objectives.max_rate.ceiling import capacity_in, ceiling_for
 from autotune.study.runs.limits import checks_of, describe
 from tests.load.llm import SimulatedModel, traffic_of
+from tests.load.simulation import Simulation
 from tests.sizing.queues import Queue, highest_rate, sized
 
 LIMITS = Conditions(slo={"p99": "50ms"}, load={"concurrency": 4})
@@ -42,6 +43,14 @@ def test_a_loose_limit_gives_no_rate_above_the_capacity():
     queue = Queue(1, 0.01, 0, "p50", 30)
     rates = [queue.run(seed).metrics.request_rate for seed in range(2)]
     assert all(90 < rate < 100 for rate in rates)
+
+
+def test_a_short_duration_gives_no_rate_above_the_capacity():
+    queue = Queue(1, 0.01, 0, "mean", 5)
+    conditions = Conditions(slo={"mean": "5s"}, load={"concurrency": 4, "duration": "200ms"})
+    for seed in range(4):
+        found = highest_rate(conditions, lambda load: Simulation(queue.server(0)), seed)
+        assert found.metrics.request_rate < 100
 
 
 def test_a_rate_that_passes_only_a_short_step_does_not_count():

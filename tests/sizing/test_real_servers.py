@@ -37,7 +37,7 @@ def test_the_command_for_a_study_at_a_set_rate_drops_that_rate_and_adds_a_limit(
     assert plan["objective"]["name"] == "max-rate" and "request_rate" not in plan["load"]
 
 
-@pytest.mark.studies
+@pytest.mark.release
 def test_the_command_for_a_study_without_a_gain_measures_its_baseline(tmp_path):
     keys = {"baseline": {"workers": 4}, "objective": "throughput", "slo": {"mean": "5s"}}
     study = toy_study(tmp_path, "--slots", 1, trials=1, **keys)

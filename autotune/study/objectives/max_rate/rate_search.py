@@ -24,11 +24,12 @@ class Length:
     seconds: float
     requests: int
     replies: float  # in the times of one reply
-    durations: float  # with --duration, in place of the three above
+    durations: float | None  # with --duration, in place of the three above
 
 
 STEP = Length(seconds=1, requests=50, replies=3, durations=0.5)
-OVERLOAD = Length(seconds=2, requests=200, replies=10, durations=1)
+# No --duration shortens it, since an overload that goes unseen leaves the rate without a ceiling.
+OVERLOAD = Length(seconds=2, requests=200, replies=10, durations=None)
 HOLD = Length(seconds=3, requests=300, replies=6, durations=1.5)
 HELD_PROOFS = 3  # a hold has this many times the fewest requests that could prove its limits
 MOST_STEPS, MOST_HOLDS = 7, 7
@@ -118,7 +119,8 @@ class RateSearch:
         return passed
 
     def _seconds(self, length: Length, rate: float) -> float:
-        if duration := self.conditions.load.duration:
+        duration = self.conditions.load.duration
+        if duration and length.durations:
             return length.durations * duration
         replies_s = length.replies * _mean_seconds(self.closed_loop)
         return max(length.seconds, replies_s, min(length.requests / rate, LONGEST_S))
