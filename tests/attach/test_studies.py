@@ -15,7 +15,8 @@ from tests.host.trees import as_root, kernel_files, wait_until
 from tests.support import autotune, autotune_json
 
 pytestmark = pytest.mark.studies
-BRIEFLY = ("--time-budget", "25s", "--yes", "--seed", 1)
+# A budget of 25 s holds the fewest blocks only just, and so not always.
+BRIEFLY = ("--time-budget", "30s", "--yes", "--seed", 1)
 LOAD = ("--concurrency", 4, "--time-budget", "50s")  # starting our client takes time in each run
 
 
@@ -45,7 +46,7 @@ def test_a_true_gain_is_read_from_counters_that_lag_after_a_yes():
     # Its clients also send a little more, so that chance cannot show them sending less.
     gain = ("--batch", 0.5, "--batch-rate", 1.1)
     with live_server("--rate", 200, *gain, "--lag-s", 0.05) as server:
-        result = autotune_json(*server.counted, "--time-budget", "25s", stdin=theirs)
+        result = autotune_json(*server.counted, "--time-budget", "30s", stdin=theirs)
         server.check_untouched()
     os.close(ours), os.close(theirs)
     assert (result["verdict"], result["changes"]["sched_policy"]) == ("gain", "batch")
