@@ -39,7 +39,6 @@ KEPT_FOR = {
     "headers": ["headers", "request_timestamps", "url_prefix"],
     "language-model": ["llm", "goodput_per_s"],
     "llama-cpp": ["moved_answers"],
-    "max-rate": ["holds_rates", "at_full_load"],
     "mix": ["mix", "parts"],
     "slow-starts": ["is_shared", "opening"],
     "sustained": ["timeline", "probes"],

@@ -170,12 +170,6 @@ def gate(name):
     keep_study(name)
 
 
-@fixture
-def max_rate(name):
-    toy_study(HERE, "--slots", 2, **TWO_TRIALS, slo={"p50": "200ms"})
-    study(name)
-
-
 @contextmanager
 def sleeper():
     with subprocess.Popen(["sleep", "600"], start_new_session=True) as process:
