@@ -9,10 +9,10 @@ from autotune.stats import mean_of
 from autotune.study.attach.pace import block_rules_for
 from autotune.study.attach.runner import AttachedRunner
 from autotune.study.attach.setup import AttachedSetup
+from autotune.study.execution.labs import lab_for
 from autotune.study.execution.one_host import keep_versions, write_profile
 from autotune.study.execution.watcher import Watcher
 from autotune.study.method.confirm import RISK, SMALLEST_GAIN
-from autotune.study.method.lab import Lab
 from autotune.study.method.phases import CANNOT_TELL, tune_live
 from autotune.study.plan.plan import Plan
 from autotune.study.results.stored_study import PROFILE, Ending, StoredStudy
@@ -29,7 +29,8 @@ def run_attached(
     setup: AttachedSetup, plan: Plan, owner: Owner, folder: Path, watcher: Watcher
 ) -> StoredStudy:
     """Runs the whole study, and writes its profile. Its time budget counts from now."""
-    began, slept_s = time.monotonic(), owner.seconds_asleep
+    # The lab takes off all of the owner's sleep, and some may have come before the user's yes.
+    started_at = time.monotonic() - owner.seconds_asleep
     for stale in (ANSWERS, PROFILE):
         (folder / stale).unlink(missing_ok=True)
     runner = AttachedRunner(setup, plan, owner, folder, watcher.staged)
@@ -37,22 +38,13 @@ def run_attached(
     with study_folder.writing(folder, plan.objective.sign, afresh=True) as store:
         store.keep("plan", plan)
         keep_versions(store, plan)
-        lab = Lab(
-            store,
-            plan.space,
-            sign=plan.objective.sign,
-            budget=plan.budget,
-            seed=plan.spec.seed or 0,
-            measure=runner.measure,
-            clock=lambda: time.monotonic() - began - (owner.seconds_asleep - slept_s),
-            on_change=watcher.changed,
-            block_rules=block_rules_for(plan),
-        )
+        lab = lab_for(store, plan, runner.measure, owner, watcher, started_at)
+        lab.block_rules = block_rules_for(plan)
         tune_live(lab)
         if doubt := _lost_requests(StoredStudy(folder, plan, store)):
             store.keep(CANNOT_TELL, doubt)
         caveats = _caveats(StoredStudy(folder, plan, store))
-        store.keep("ending", Ending(time.strftime("%Y-%m-%d"), caveats))
+        store.keep("ending", Ending.today(caveats))
     study = StoredStudy(folder, plan, store)
     write_profile(study)
     return study

@@ -1,14 +1,13 @@
 """Runs a gate on this host, or what is left of it."""
 
-import time
 from pathlib import Path
 
 from autotune.errors import Problem
 from autotune.host.owner import owning
+from autotune.study.execution.labs import lab_for
 from autotune.study.execution.one_host import keep_versions, resumable
 from autotune.study.execution.watcher import Watcher
 from autotune.study.method.gate import run_gate
-from autotune.study.method.lab import Lab
 from autotune.study.own_files import OwnFiles, without_own_files
 from autotune.study.plan.plan import Plan, refuse_mismatch
 from autotune.study.plan.sides import BASELINES_PLAN, Sides, about_the_baseline
@@ -45,20 +44,11 @@ def run_gate_here(
             store.keep("plan", plan)
             keep_versions(store, plan)
             measure = TwoSides(sides, plans, owner, folder, watcher.staged).measure
-            lab = Lab(
-                store,
-                plan.space,
-                sign=plan.objective.sign,
-                budget=plan.budget,
-                seed=plan.spec.seed or 0,
-                measure=measure,
-                clock=lambda: time.monotonic() - started_at - owner.seconds_asleep,
-                on_change=watcher.changed,
-            )
+            lab = lab_for(store, plan, measure, owner, watcher, started_at)
             for setup in setups:
                 lab.measure = OwnFiles(setup.server, store).noted_after(lab.measure)
             run_gate(lab, plan.gate)
-            store.keep("ending", Ending(time.strftime("%Y-%m-%d"), ()))
+            store.keep("ending", Ending.today())
     done = read_study(folder)
     assert done
     return done

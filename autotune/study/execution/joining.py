@@ -14,7 +14,8 @@ from autotune.host.machine import processes
 from autotune.host.machine.gpus import resolve_gpus
 from autotune.host.owner import owning
 from autotune.servers.catalog import kind_of
-from autotune.study.execution.one_host import keep_ending, keep_versions, lab_for, write_profile
+from autotune.study.execution.labs import lab_for_every_phase
+from autotune.study.execution.one_host import keep_ending, keep_versions, write_profile
 from autotune.study.execution.watcher import Watcher
 from autotune.study.execution.worker import SharedWorker
 from autotune.study.method.sweep import sweep
@@ -94,7 +95,7 @@ def take_part(
             if not any(run.host == store.host and run.finished for run in store.runs):
                 (folder / store.host / ANSWERS).unlink(missing_ok=True)
             runner = Runner(setup, plan, owner, folder / store.host, watcher.staged)
-            lab = lab_for(store, plan, runner, watcher, started_at)
+            lab = lab_for_every_phase(store, plan, runner, watcher, started_at)
 
             def on_claim() -> None:
                 store.keep("plan", plan)

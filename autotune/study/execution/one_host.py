@@ -1,6 +1,5 @@
 """Runs a study on this host, or what is left of it."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,12 +10,10 @@ from autotune.host.owner import owning
 from autotune.host.permissions.drafts import replace_file
 from autotune.host.permissions.sudo import make_folder
 from autotune.servers.catalog import kind_of
+from autotune.study.execution.labs import lab_for_every_phase
 from autotune.study.execution.watcher import Watcher
-from autotune.study.method.baseline_runs import RUNS_FOR_SIZING
-from autotune.study.method.block_timing import block_rules_of
-from autotune.study.method.lab import Lab
 from autotune.study.method.phases import tune, verify
-from autotune.study.method.sweep import before_sweep, sweep, sweep_on_shared_start
+from autotune.study.method.sweep import sweep, sweep_on_shared_start
 from autotune.study.method.verdict import verdict_of
 from autotune.study.own_files import OwnFiles
 from autotune.study.plan.plan import Plan, refuse_mismatch
@@ -75,7 +72,7 @@ def run_on_this_host(
             store.keep("plan", plan)
             keep_versions(store, plan)
             runner = Runner(setup, plan, owner, folder, watcher.staged)
-            lab = lab_for(store, plan, runner, watcher, started_at)
+            lab = lab_for_every_phase(store, plan, runner, watcher, started_at)
             lab.measure = OwnFiles(setup.server, store).noted_after(lab.measure)
             lab.may_share_starts = True
             runner.use_again = partial(sweep_on_shared_start, lab, plan)
@@ -85,26 +82,6 @@ def run_on_this_host(
             else:
                 tune(lab, load_sweep)
     return _conclude(setup, folder, plan)
-
-
-def lab_for(store: Store, plan: Plan, runner: Runner, watcher: Watcher, started_at: float) -> Lab:
-    """Gives the phases a lab that starts real servers."""
-    return Lab(
-        store,
-        plan.space,
-        sign=plan.objective.sign,
-        budget=before_sweep(plan),
-        seed=plan.spec.seed or 0,
-        measure=runner.measure,
-        clock=lambda: time.monotonic() - started_at - runner.owner.seconds_asleep,
-        on_change=watcher.changed,
-        whole_budget=plan.budget,
-        sustains=not plan.why_not_sustained,
-        rehearsal_starts=runner.rehearsal_starts,
-        block_rules=block_rules_of(plan),
-        least_baseline_runs=RUNS_FOR_SIZING if plan.objective.chooses_rate else 1,
-        lessons=plan.built_on.lessons if plan.built_on else None,
-    )
 
 
 def keep_versions(store: Store, plan: Plan) -> None:
@@ -132,7 +109,7 @@ def keep_ending(setup: Setup, plan: Plan, store: Store) -> None:
     caveats = setup.server.caveats(verdict.best)
     if plan.engine.embedded:
         caveats += kind_of(plan.spec.server).embedded_caveats(verdict.best, plan.space.baseline)
-    store.keep("ending", Ending(time.strftime("%Y-%m-%d"), tuple(caveats)))
+    store.keep("ending", Ending.today(caveats))
 
 
 def write_profile(study: StoredStudy) -> None:

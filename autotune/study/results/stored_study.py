@@ -1,6 +1,8 @@
 """A study as it is stored, and what follows from it."""
 
 import shlex
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +43,10 @@ class Ending:
 
     date: str
     caveats: tuple[str, ...]  # the server's, on the recommended settings
+
+    @classmethod
+    def today(cls, caveats: Iterable[str] = ()) -> "Ending":
+        return cls(time.strftime("%Y-%m-%d"), tuple(caveats))
 
 
 @dataclass(frozen=True)
