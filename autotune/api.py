@@ -16,7 +16,7 @@ from autotune.knobs import Settings
 from autotune.report.selection import Query, select
 from autotune.report.sizing.result import sizing_json, sizing_of
 from autotune.report.trials import trials_json
-from autotune.report.verdict import verdict_json
+from autotune.report.verdict_json import verdict_json
 from autotune.study.results.capacity import read_target
 from autotune.study.results.lookup import open_study
 from autotune.study.results.stored_study import StoredStudy

@@ -184,7 +184,8 @@ def report(
     from autotune.report.sizing.result import sizing_json, sizing_of
     from autotune.report.sizing.show import show_sizing
     from autotune.report.terminal import say
-    from autotune.report.verdict import headline, show_verdict, sweep_json, verdict_json
+    from autotune.report.verdict import headline, show_verdict
+    from autotune.report.verdict_json import sweep_json, verdict_json
     from autotune.study.results.effects import knob_effects
     from autotune.study.results.lookup import open_study
 

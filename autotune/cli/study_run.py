@@ -21,7 +21,8 @@ from autotune.host.root import Host
 from autotune.report.plan import plan_json
 from autotune.report.progress import watching
 from autotune.report.terminal import say
-from autotune.report.verdict import show_next_step, show_verdict, verdict_json
+from autotune.report.verdict import show_next_step, show_verdict
+from autotune.report.verdict_json import verdict_json
 from autotune.study.execution.joining import Sharing, for_this_host, refuse_unlike, take_part
 from autotune.study.execution.one_host import resumable, run_on_this_host
 from autotune.study.plan.inheritance import Inheritance

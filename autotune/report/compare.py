@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -19,6 +19,7 @@ from autotune.report.frontier import fair_point
 from autotune.report.headline import headline_in
 from autotune.report.parts import part_metrics, part_rows, parts_in
 from autotune.report.percentiles import mark_legend, typical_run
+from autotune.report.shared_json import side_json
 from autotune.report.terminal import facts, say, table
 from autotune.report.wording import (
     GAIN_LOWERED,
@@ -31,7 +32,6 @@ from autotune.report.wording import (
 )
 from autotune.stats import log_ratio, percent, pooled_noise
 from autotune.study.results.stored_study import StoredStudy
-from autotune.study.runs.merge import merged_metrics
 from autotune.study.runs.run import Run, key_of
 
 _MARKS = {True: " ~", False: "", None: " ?"}
@@ -243,13 +243,11 @@ def _show_conditions(console: Console, sides: Sequence[Side], scored: bool) -> N
 
 def comparison_json(sides: Sequence[Side]) -> dict[str, Any]:
     def item(side: Side) -> dict[str, Any]:
-        metrics = merged_metrics(side.runs)
         return {
             "label": side.label,
             "study": side.study and side.study.name,
             "engine": side.study and side.study.plan.engine.name,
-            "settings": side.settings,
-            "metrics": metrics and asdict(metrics),
+            **side_json(side.settings, side.runs),
             "gain": _lead(sides[0], side),
         }
 

@@ -1,6 +1,5 @@
 """The verdict of a gate, as a summary and as JSON."""
 
-from dataclasses import asdict
 from typing import Any
 
 from autotune.measurement import DISTURBED
@@ -12,6 +11,7 @@ from autotune.report.llm_verdict import llm_changes
 from autotune.report.parts import parts_table
 from autotune.report.percentiles import mark_legend, typical_run
 from autotune.report.plan import conditions_of
+from autotune.report.shared_json import outcome_json, places_json, side_json, subject_json
 from autotune.report.summary import Figures, Summary, Tone
 from autotune.report.wording import (
     gain_text,
@@ -24,9 +24,7 @@ from autotune.study.method.confirm import MOST_PAIRS
 from autotune.study.method.doubt import Doubt
 from autotune.study.method.failures import failed
 from autotune.study.method.verdict import Verdict
-from autotune.study.plan.gate import Side
 from autotune.study.results.stored_study import StoredStudy
-from autotune.study.runs.merge import merged_metrics
 from autotune.study.runs.run import Run
 from autotune.units import counted
 
@@ -125,11 +123,6 @@ def _figures(study: StoredStudy, verdict: Verdict) -> list[Figures]:
     return tables
 
 
-def _side_json(side: Side, runs: list[Run]) -> dict[str, Any]:
-    metrics = merged_metrics(runs)
-    return {"settings": side.settings, "metrics": metrics and asdict(metrics)}
-
-
 def gate_json(study: StoredStudy) -> dict[str, Any]:
     """Gives a verification's keys where they apply, and `gate`. With no verdict, some are null."""
     plan, gate, verdict = study.plan, study.plan.gate, study.verdict
@@ -138,22 +131,16 @@ def gate_json(study: StoredStudy) -> dict[str, Any]:
     passed = verdict.kind != "worse" if verdict and not doubt else None
     caveats = _caveats(study, verdict) if verdict else []
     return {
-        "study": study.name,
-        "engine": plan.engine.name,
-        "objective": {"name": plan.objective.name, "unit": plan.objective.unit},
-        "verdict": verdict and verdict.kind,
-        "conclusive": verdict and verdict.conclusive,
+        **subject_json(study.name, plan),
+        **outcome_json(verdict),
         "inconclusive": doubt and {"cause": doubt.cause, "remedy": _remedy(doubt), "command": None},
-        "gain": verdict and verdict.gain and verdict.gain.model_dump(),
         "gate": {"passed": passed, **rule_json(gate)},
-        "baseline": _side_json(gate.baseline, verdict.baseline_runs if verdict else []),
-        "best": _side_json(gate.candidate, verdict.best_runs if verdict else []),
+        "baseline": side_json(gate.baseline.settings, verdict.baseline_runs if verdict else []),
+        "best": side_json(gate.candidate.settings, verdict.best_runs if verdict else []),
         "server_starts": study.server_starts,
         "pairs": verdict and verdict.pairs,
         "failures": _failure_lines(verdict) if verdict else [],
         "load": plan.spec.load.plain(),
-        "server_cpus": plan.spec.server_cpus,
-        "client_cpus": plan.spec.client_cpus,
-        "client_host": plan.spec.client_host,
+        **places_json(plan),
         "notes": [*(f"{label}: {text}" for label, text in caveats), *_notes(study)],
     }

@@ -9,6 +9,7 @@ from autotune.knobs import changes_from
 from autotune.report.attached import attached_facts, attached_json
 from autotune.report.built_on import built_on_facts, built_on_json
 from autotune.report.gate_plan import rule_json, show_gate_plan
+from autotune.report.shared_json import places_json, subject_json
 from autotune.report.terminal import facts, say, table
 from autotune.report.wording import cpus_text, goal_text, load_text, shown
 from autotune.secrets import masked
@@ -141,11 +142,9 @@ def unsearched_json(plan: Plan) -> dict[str, Any]:
 def plan_json(name: str, plan: Plan) -> dict[str, Any]:
     spec, at_best = plan.spec.plain(), forecast(plan, quickest_run_s(plan))
     return {
-        "study": name,
-        "engine": plan.engine.name,
-        "objective": {"name": plan.objective.name, "unit": plan.objective.unit},
-        **{key: spec.get(key) for key in ("server", "load", "server_cpus", "client_cpus", "seed")},
-        "client_host": plan.spec.client_host,
+        **subject_json(name, plan),
+        **{key: spec.get(key) for key in ("server", "load", "seed")},
+        **places_json(plan),
         "trials": plan.budget.trials,
         "time_budget_s": plan.budget.seconds,
         "most_trials": at_best.trials if at_best else plan.budget.trials,

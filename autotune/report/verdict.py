@@ -1,27 +1,23 @@
-"""The verdict, for people and as JSON."""
-
-from dataclasses import asdict
-from typing import Any
+"""The verdict, for people: its headline, its rows, its table and the next step."""
 
 from rich.console import Console
 
 from autotune.knobs import Settings, Value, changes_from
 from autotune.metrics import Place, metrics_in
 from autotune.report import grounds
-from autotune.report.built_on import built_on_facts, built_on_json
+from autotune.report.built_on import built_on_facts
 from autotune.report.caveats import caveats_of
 from autotune.report.commands import command_on
-from autotune.report.findings import findings_json, show_findings
-from autotune.report.gate import gate_json
+from autotune.report.findings import show_findings
 from autotune.report.llm import FORMULAS
 from autotune.report.llm_verdict import llm_facts
-from autotune.report.mixes import mixes_json, show_mixes
+from autotune.report.mixes import show_mixes
 from autotune.report.parts import parts_table, show_parts
 from autotune.report.percentiles import mark_legend, typical_run
-from autotune.report.plan import conditions_of, unsearched_json
-from autotune.report.rehearsal import probed_text, rehearsal_json
+from autotune.report.plan import conditions_of
+from autotune.report.rehearsal import probed_text
 from autotune.report.settle import Settlement, settlement_of
-from autotune.report.since_measured import model_has_changed, recorded_json
+from autotune.report.since_measured import model_has_changed
 from autotune.report.terminal import facts, footnotes, say, say_next, say_warnings, table
 from autotune.report.wording import (
     changes_text,
@@ -30,13 +26,10 @@ from autotune.report.wording import (
     metric_rows,
     shown,
 )
-from autotune.study.method.sweep import every_start, stored_sweep
+from autotune.study.method.sweep import every_start
 from autotune.study.method.verdict import Verdict
 from autotune.study.objective import Advice
-from autotune.study.plan.budget import measured_seconds
 from autotune.study.results.stored_study import StoredStudy
-from autotune.study.runs.merge import merged_metrics
-from autotune.study.runs.run import Run
 from autotune.units import counted, format_duration, format_size
 
 
@@ -45,111 +38,9 @@ def changes_of(baseline: Settings, best: Settings) -> dict[str, Value | None]:
     return {**changes_from(baseline, best), **{name: None for name in baseline if name not in best}}
 
 
-def _side(settings: dict[str, Any], runs: list[Run]) -> dict[str, Any]:
-    metrics = merged_metrics(runs)
-    return {"settings": settings, "metrics": metrics and asdict(metrics)}
-
-
-def verdict_json(study: StoredStudy) -> dict[str, Any]:
-    """Gives a study's result as JSON. All that needs a verdict is null while it has none."""
-    if study.plan.gate:
-        return gate_json(study)
-    plan, verdict, baseline = study.plan, study.verdict, study.plan.space.baseline
-    changes = changes_of(baseline, verdict.best) if verdict else {}
-    miss = verdict and verdict.nearest_miss
-    return {
-        "study": study.name,
-        "engine": plan.engine.name,
-        "objective": {"name": plan.objective.name, "unit": plan.objective.unit},
-        "verdict": verdict and verdict.kind,
-        "conclusive": verdict and verdict.conclusive,
-        "inconclusive": _doubt_json(study),
-        "gain": verdict and verdict.gain and verdict.gain.model_dump(),
-        "smallest_detectable_percent": verdict and verdict.smallest_detectable_percent,
-        "baseline": _side(baseline, verdict.baseline_runs if verdict else study.runs_of(baseline)),
-        "best": verdict and _side({**baseline, **changes}, verdict.best_runs),
-        "changes": changes,
-        "profile": study.profile_path and str(study.profile_path),
-        "server_starts": study.server_starts,
-        "pairs": verdict and verdict.pairs,
-        "switched": _switched_json(study),
-        "one_start": study.on_one_start,
-        "run_seconds": (verdict and measured_seconds(verdict.baseline_runs)) or None,
-        "sustained": verdict and _sustained_json(verdict),
-        "rehearsal": rehearsal_json(study),
-        "findings": findings_json(study),
-        "failures": grounds.failure_lines(study),
-        "nearest_miss": miss
-        and {"number": miss.number, "reason": miss.reason, **_side(miss.settings, [miss])},
-        "bulk": study.advice and asdict(study.advice),
-        "mixes": mixes_json(study),
-        "changed_answers": study.changed_answers
-        and dict(zip(("differ", "compared"), study.changed_answers, strict=True)),
-        "moved_answers": study.moved_answers and asdict(study.moved_answers),
-        "recorded": recorded_json(study),
-        "load": plan.spec.load.plain(),
-        "default_load": plan.default_load,
-        "built_on": built_on_json(plan),
-        "server_cpus": plan.spec.server_cpus,
-        "client_cpus": plan.spec.client_cpus,
-        "client_host": plan.spec.client_host,
-        **unsearched_json(plan),
-        "notes": [*_warnings_in_rows(study), *study.notes()],
-    }
-
-
 def _settlement(study: StoredStudy) -> Settlement | None:
     doubt = study.verdict.doubt if study.verdict else None
     return settlement_of(study, doubt) if doubt else None
-
-
-def _doubt_json(study: StoredStudy) -> dict[str, Any] | None:
-    if not (study.verdict and (doubt := study.verdict.doubt)):
-        return None
-    return {"cause": doubt.cause, **asdict(settlement_of(study, doubt))}
-
-
-def _switched_json(study: StoredStudy) -> dict[str, Any] | None:
-    if not (pairs := study.switched_pairs):
-        return None
-    paired = study.verdict.paired if study.verdict else None
-    return {
-        "blocks": pairs.blocks,
-        "settle_s": pairs.timing.settle_s,
-        "measure_s": pairs.timing.measure_s,
-        "carried_over": bool(paired and paired.carried_over),
-    }
-
-
-def _sustained_json(verdict: Verdict) -> dict[str, Any] | None:
-    held = verdict.sustained
-    if not held.candidate.runs:
-        return None
-    timelines = {
-        name: [asdict(moment) for run in side.runs[-1:] for moment in run.timeline]
-        for name, side in (("baseline", held.baseline), ("candidate", held.candidate))
-    }
-    return {"seconds": held.candidate.runs[0].held_s, **timelines}
-
-
-def _warnings_in_rows(study: StoredStudy) -> list[str]:
-    """Words as notes what people are warned of in the headline and the rows under it."""
-    notes = []
-    if study.verdict and study.verdict.doubt:
-        notes.append(f"Inconclusive: {study.verdict.doubt.cause}.")
-    if study.plan.mode.has_levels and (skipped := grounds.not_sustained_text(study)):
-        notes.append(f"The sustained run was {skipped}.")
-    return notes + [f"{label}: {text}" for label, text in caveats_of(study)]
-
-
-def sweep_json(study: StoredStudy) -> dict[str, Any] | None:
-    if not (swept := stored_sweep(study.store)):
-        return None
-    sides = {arm: swept.of(arm)[-1:] for arm in ("baseline", "best")}
-    points = {
-        arm: [asdict(p) for curve in last for p in curve.points] for arm, last in sides.items()
-    }
-    return {"axis": swept.axis, "levels": swept.levels, **points}
 
 
 def headline(study: StoredStudy, with_gain: bool = True) -> tuple[str, str]:

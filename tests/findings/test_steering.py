@@ -10,7 +10,8 @@ from rich.console import Console
 
 from autotune.report.page.render import page_of
 from autotune.report.progress import Progress
-from autotune.report.verdict import show_verdict, verdict_json
+from autotune.report.verdict import show_verdict
+from autotune.report.verdict_json import verdict_json
 from autotune.study.method.model.sampler import Sampler
 from autotune.study.method.search import search
 from autotune.study.method.steering import ONLY_BATCHING_LEFT

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from autotune.report.verdict import headline, verdict_facts, verdict_json
+from autotune.report.verdict import headline, verdict_facts
+from autotune.report.verdict_json import verdict_json
 from autotune.study.plan.budget import Budget
 from tests import landscapes, simulation
 from tests.report.studies import Bench, knob, plan_of

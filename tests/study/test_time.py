@@ -11,7 +11,7 @@ from rich.console import Console
 
 from autotune.errors import OutOfTime
 from autotune.report.progress import Progress
-from autotune.report.verdict import verdict_json
+from autotune.report.verdict_json import verdict_json
 from autotune.study.method.forecast import forecast
 from autotune.study.method.phases import tune
 from autotune.study.method.verdict import verdict_of
