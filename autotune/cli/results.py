@@ -16,7 +16,7 @@ from autotune.errors import BadInput
 from autotune.metrics import Place, metrics_in
 
 if TYPE_CHECKING:
-    from autotune.report.compare import Side
+    from autotune.report.compare_sides import Side
     from autotune.study.results.capacity import Target
     from autotune.study.results.stored_study import StoredStudy
 
@@ -135,7 +135,7 @@ def compare(
 def _side(item: str, opened: Callable[[str], "StoredStudy"], results: Path) -> "Side":
     from autotune.deploy.model_changes import profile_caveats
     from autotune.deploy.profiles import load_profile
-    from autotune.report.compare import Side
+    from autotune.report.compare_sides import Side
 
     name, _, trial = item.rpartition(":")
     if not (trial.isdecimal() or trial in ("baseline", "best")) or (name and Path(item).is_file()):

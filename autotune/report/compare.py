@@ -1,21 +1,16 @@
 """Trials, studies and profiles side by side, with only what differs."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
 
-from autotune.files.profile import Profile
-from autotune.knobs import Settings
 from autotune.metrics import Metric, Place, metrics_in
 from autotune.report.caveats import plain_files_notes
+from autotune.report.compare_sides import Side, is_within_noise, lead_of, verdicts_gain
 from autotune.report.compare_warnings import comparison_warnings
-from autotune.report.conditions import scores_compare, unlike_conditions
-from autotune.report.frontier import fair_point
+from autotune.report.conditions import unlike_conditions
 from autotune.report.headline import headline_in
 from autotune.report.parts import part_metrics, part_rows, parts_in
 from autotune.report.percentiles import mark_legend, typical_run
@@ -30,26 +25,12 @@ from autotune.report.wording import (
     shown,
     signed,
 )
-from autotune.stats import log_ratio, percent, pooled_noise
-from autotune.study.results.stored_study import StoredStudy
-from autotune.study.runs.run import Run, key_of
 
 _MARKS = {True: " ~", False: "", None: " ?"}
 _APART = (
     "A trial is one reading, and the confirmation ran at another time, so the host's drift is in "
     "its gain. Compare it with trial 0 too."
 )
-Figure = Callable[[Run], float | None]
-
-
-@dataclass(frozen=True)
-class Side:
-    label: str
-    settings: Settings
-    study: StoredStudy | None = None
-    runs: Sequence[Run] = ()
-    profile: Profile | None = None
-    caveats: Sequence[str] = ()  # that a profile's model has changed since
 
 
 def _differing(sides: Sequence[Side]) -> list[str]:
@@ -59,72 +40,6 @@ def _differing(sides: Sequence[Side]) -> list[str]:
 
 def _unlike_conditions(sides: Sequence[Side]) -> dict[str, list[str | None]]:
     return unlike_conditions([side.study.plan if side.study else None for side in sides])
-
-
-def _comparable(first: Side, side: Side) -> bool:
-    if side is first or not (first.study and side.study):
-        return False
-    return scores_compare(first.study.plan, side.study.plan)
-
-
-def _logs(runs: Sequence[Run], figure: Figure) -> list[float]:
-    return [math.log(value) for run in runs if (value := figure(run))]
-
-
-def _gap(first: Side, side: Side, figure: Figure) -> tuple[float, bool | None] | None:
-    """The logarithm of the ratio, and whether repeated starts differ by as much."""
-    ours, theirs = _logs(side.runs, figure), _logs(first.runs, figure)
-    if not (ours and theirs and _comparable(first, side)):
-        return None
-    repeats: dict[object, list[Run]] = {}
-    for folder, study in {s.study.folder: s.study for s in (first, side) if s.study}.items():
-        for run in (run for run in study.runs if run.ok and run.is_ordinary):
-            arm = run.arm if study.plan.gate else None  # its sides may have the same settings
-            repeats.setdefault((folder, run.host, arm, key_of(run.settings)), []).append(run)
-    noise = pooled_noise(filter(None, (_logs(runs, figure) for runs in repeats.values())))
-    gap = fmean(ours) - fmean(theirs)
-    return gap, abs(gap) <= noise.difference(ours, theirs).margin(0.025) if noise else None
-
-
-def _verdicts_gain(first: Side, side: Side) -> tuple[float, bool] | None:
-    """Gives the verdict's own gain, and whether it may be noise, if these are its two sides."""
-    verdict = side.study.verdict if side.study else None
-    is_gate = bool(side.study and side.study.plan.gate)
-    if not (verdict and verdict.gain and (verdict.recommends or is_gate)):
-        return None
-    arms, gain = (verdict.baseline_runs, verdict.best_runs), verdict.gain
-    if (first.runs, side.runs) == arms:
-        return gain.percent, gain.low <= 0 <= gain.high
-    if (side.runs, first.runs) == arms:
-        return percent(-log_ratio(gain.percent)), gain.low <= 0 <= gain.high
-    return None
-
-
-def _lead(first: Side, side: Side) -> dict[str, Any] | None:
-    if not (side.study and (gap := _gap(first, side, lambda run: run.fair_score))):
-        return None
-    own = (percent(side.study.plan.objective.sign * gap[0]), gap[1])
-    gain, within = _verdicts_gain(first, side) or own
-    return {"percent": gain, "within_noise": within}
-
-
-def _within_noise(first: Side, side: Side, metric: Metric) -> bool:
-    if not side.study:
-        return False
-    objective = side.study.plan.objective
-    if metric is objective.metric:  # so that a figure and its gain never disagree
-        lead = _lead(first, side)
-        return bool(lead and lead["within_noise"])
-
-    def figure(run: Run) -> float | None:
-        if metric.higher_is_better:
-            point = fair_point(run, objective.sign)
-            return point[1] if point else None
-        point = fair_point(run, objective.sign, metric)
-        return point[0] if point else None
-
-    gap = _gap(first, side, figure)
-    return bool(gap and gap[1])
 
 
 def _part_metrics(sides: Sequence[Side]) -> list[Metric]:
@@ -140,7 +55,7 @@ def _figure_rows(sides: Sequence[Side]) -> Iterator[list[str]]:
         if set(measured) == {UNSET} or (len(set(measured)) == 1 and measured[1:]):
             continue
         if metric := tested.get(label):
-            marks = [_MARKS[_within_noise(sides[0], side, metric)] for side in sides]
+            marks = [_MARKS[is_within_noise(sides[0], side, metric)] for side in sides]
             cells = [cell + mark for cell, mark in zip(cells, marks, strict=True)]
         yield [label, *cells]
     yield ["Runs", *(str(len(side.runs) or UNSET) for side in sides)]
@@ -161,7 +76,7 @@ def show_comparison(console: Console, sides: Sequence[Side]) -> None:
     names = _differing(sides)
     rows = [[name, *(shown(side.settings.get(name)) for side in sides)] for name in names]
     figures = list(_figure_rows(sides)) if any(side.runs for side in sides) else []
-    leads = [_lead(sides[0], side) for side in sides]
+    leads = [lead_of(sides[0], side) for side in sides]
     if any(leads):
         texts = [signed(x["percent"]) + _MARKS[x["within_noise"]] if x else "" for x in leads]
         figures.append(["Gain", *texts])
@@ -173,7 +88,9 @@ def show_comparison(console: Console, sides: Sequence[Side]) -> None:
             result.rows[len(rows) - 1].end_section = True
         if any(leads):
             result.rows[-1].style = "bold"
-        console.print(*[""] * bool(number), result)
+        if number:
+            console.print()
+        console.print(result)
     if not names:
         say(console, "Their settings are the same.")
     for line in _legend(sides, figures, leads):
@@ -217,7 +134,7 @@ def _legend(
     verdict = first.study.verdict
     if any(run.role != "confirm" for side in sides for run in side.runs):
         yield from short_runs_legend(verdict)
-    if verdict and verdict.gain_was_lowered and any(_verdicts_gain(first, side) for side in sides):
+    if verdict and verdict.gain_was_lowered and any(verdicts_gain(first, side) for side in sides):
         yield GAIN_LOWERED
 
 
@@ -248,7 +165,7 @@ def comparison_json(sides: Sequence[Side]) -> dict[str, Any]:
             "study": side.study and side.study.name,
             "engine": side.study and side.study.plan.engine.name,
             **side_json(side.settings, side.runs),
-            "gain": _lead(sides[0], side),
+            "gain": lead_of(sides[0], side),
         }
 
     return {

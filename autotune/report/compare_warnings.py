@@ -1,20 +1,17 @@
 """Warns of what a comparison's table does not show: another model, and disturbed runs."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from autotune.files.profile import Evidence
+from autotune.report.compare_sides import Side
 from autotune.report.disturbed import disturbed_text
 from autotune.servers.file_marks import FileMarks
 from autotune.study.objective import objective_named
 from autotune.study.plan.recorded import model_change
 from autotune.units import format_number
 
-if TYPE_CHECKING:
-    from autotune.report.compare import Side
 
-
-def comparison_warnings(sides: Sequence["Side"]) -> list[str]:
+def comparison_warnings(sides: Sequence[Side]) -> list[str]:
     warnings = [*_other_models(sides), *_sides_of_gates(sides)]
     has_other_models = bool(warnings)
     for side in sides:
@@ -26,7 +23,7 @@ def comparison_warnings(sides: Sequence["Side"]) -> list[str]:
     return warnings
 
 
-def _model_of(side: "Side") -> Evidence | None:
+def _model_of(side: Side) -> Evidence | None:
     """Gives the marks of the model that a side was measured on, if they are known."""
     if not side.study:
         return side.profile.evidence if side.profile else None
@@ -38,7 +35,7 @@ def _model_of(side: "Side") -> Evidence | None:
     return Evidence.model_construct(files=plan.files.marks, model_fingerprint=fingerprint)
 
 
-def _other_models(sides: Sequence["Side"]) -> Iterator[str]:
+def _other_models(sides: Sequence[Side]) -> Iterator[str]:
     first = _model_of(sides[0])
     for side in sides[1:]:
         if not (first and (own := _model_of(side))):
@@ -53,7 +50,7 @@ def _other_models(sides: Sequence["Side"]) -> Iterator[str]:
             )
 
 
-def _sides_of_gates(sides: Sequence["Side"]) -> Iterator[str]:
+def _sides_of_gates(sides: Sequence[Side]) -> Iterator[str]:
     gates = {side.study.name: side.study.plan.gate for side in sides if side.study}
     for name, gate in gates.items():
         if gate and gate.differences:
@@ -61,7 +58,7 @@ def _sides_of_gates(sides: Sequence["Side"]) -> Iterator[str]:
             yield f"{name} is a gate, whose sides differ in {differences}."
 
 
-def _recorded_text(side: "Side") -> str | None:
+def _recorded_text(side: Side) -> str | None:
     profile = side.profile
     if not (profile and profile.objective and profile.evidence and profile.evidence.score):
         return None

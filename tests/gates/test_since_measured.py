@@ -7,7 +7,8 @@ import pytest
 
 from autotune.files.profile import Evidence, Profile
 from autotune.measurement import Disturbance
-from autotune.report.compare import Side, comparison_json
+from autotune.report.compare import comparison_json
+from autotune.report.compare_sides import Side
 from autotune.report.disturbed import disturbed_text
 from autotune.report.since_measured import verification_caveats
 from autotune.study.modes.disturbance import host_warnings

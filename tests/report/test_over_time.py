@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from autotune.errors import Problem
-from autotune.report.compare import Side, comparison_json
+from autotune.report.compare import comparison_json
+from autotune.report.compare_sides import Side
 from autotune.report.page import sustained
 from autotune.report.page.sustained import sustained_section
 from autotune.report.wording import signed
