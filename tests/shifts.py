@@ -10,7 +10,7 @@ from autotune.knobs import Choice
 from autotune.study.method.guided import sampler_for
 from autotune.study.method.model.sampler import finished_trials
 from autotune.study.plan.budget import Budget
-from autotune.study.results.bequest import lessons_of
+from autotune.study.results.inherit import lessons_of
 from autotune.study.space.lessons import Scale
 from tests import landscapes, simulation
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from typer.core import TyperOption
 
-from autotune.cli.repeated import WarnsOfRepeats
+from autotune.cli.repeat_warning import WarnsOfRepeats
 from autotune.errors import BadInput
 
 

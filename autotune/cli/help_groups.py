@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autotune.cli.repeated import WarnsOfRepeats
+from autotune.cli.repeat_warning import WarnsOfRepeats
 
 # Flags by their names in StudyFlags, in the order in which they are shown.
 GROUPS = {

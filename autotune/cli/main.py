@@ -16,7 +16,7 @@ from autotune.cli.encoding import escape_what_cannot_be_printed, use_utf8_in_asc
 from autotune.cli.export import export
 from autotune.cli.help_groups import GroupsItsHelp
 from autotune.cli.init import init
-from autotune.cli.repeated import WarnsOfRepeats
+from autotune.cli.repeat_warning import WarnsOfRepeats
 from autotune.cli.results import compare, report, studies, trials
 from autotune.cli.run import run
 from autotune.cli.schema import schema

@@ -8,7 +8,7 @@ from typer import Exit
 from autotune.cli.asking import can_ask, is_agreed
 from autotune.cli.attach_flags import refuse_idle_flags, source_of
 from autotune.cli.output import open_console, print_json
-from autotune.cli.repeat import spelled_flags
+from autotune.cli.spelled_flags import spelled_flags
 from autotune.cli.study_document import override
 from autotune.cli.study_flags import StudyFlags
 from autotune.cli.study_run import end_with_verdict

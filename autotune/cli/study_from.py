@@ -25,7 +25,7 @@ from autotune.host.root import Host
 from autotune.report.terminal import say
 from autotune.servers.catalog import refuse_unread_keys
 from autotune.study.plan.inheritance import Inheritance
-from autotune.study.results.bequest import inherit_profile, inherit_study
+from autotune.study.results.inherit import inherit_profile, inherit_study
 from autotune.study.results.lookup import open_study
 from autotune.study.results.stored_study import StoredStudy
 from autotune.study.storage.study_folder import JOURNAL

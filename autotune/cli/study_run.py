@@ -12,7 +12,7 @@ from typer import Exit
 
 from autotune.cli.client_host import connected
 from autotune.cli.output import open_console, print_json
-from autotune.cli.repeat import spelled_flags
+from autotune.cli.spelled_flags import spelled_flags
 from autotune.cli.study_flags import StudyFlags
 from autotune.discover.live import check_live
 from autotune.errors import BadInput, Problem

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import autotune as api
-from autotune.cli.repeat import spelled_flags
+from autotune.cli.spelled_flags import spelled_flags
 from autotune.cli.study_document import override
 from autotune.cli.study_flags import StudyFlags
 from autotune.errors import BadInput
