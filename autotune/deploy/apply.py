@@ -19,7 +19,7 @@ from autotune.deploy.profiles import BOOT_PROFILE, load_profile
 from autotune.errors import DoesNotFit, Infeasible, Problem, RunFailed
 from autotune.files.profile import Profile
 from autotune.host.knobs.cpu_power import GOVERNOR, in_effect
-from autotune.host.knobs.kernel import KERNEL_KNOBS
+from autotune.host.knobs.kernel import KERNEL_NAMES
 from autotune.host.knobs.kernel_state import NOT_ROOT, READ_ONLY, KnobState, survey
 from autotune.host.machine.attached import Attached, attach_to
 from autotune.host.machine.describe import describe_host, shape_differences
@@ -250,8 +250,8 @@ def read_status(host: Host) -> ApplyStatus:
     applied, persisted = read_applied(host), persist.is_installed(host)
     if applied is None and persisted:
         path = str(host.root / BOOT_PROFILE)
-        names = {row.name for row in KERNEL_KNOBS}
-        wanted = {n: value for n, value in load_profile(path).settings.items() if n in names}
+        settings = load_profile(path).settings
+        wanted = {name: value for name, value in settings.items() if name in KERNEL_NAMES}
         applied = Applied(path, "", wanted, {}, [])
         problems.append(
             Problem(

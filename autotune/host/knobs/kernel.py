@@ -195,6 +195,7 @@ KERNEL_KNOBS = (
         if_absent=_NO_POWER_DRIVER,
     ),
 )
+KERNEL_NAMES = frozenset(row.name for row in KERNEL_KNOBS)
 
 
 def usual_name(name: str) -> str:

@@ -1,7 +1,6 @@
 """Turns what the user asked of a running server into the means of measuring it, and a plan."""
 
 import os
-import secrets
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +11,6 @@ from autotune.files.llm_keys import check_llm_keys
 from autotune.files.load_section import LoadSpec
 from autotune.files.server_section import LLM_PROTOCOLS
 from autotune.files.study_file import StudySpec
-from autotune.host.knobs.kernel import KERNEL_KNOBS, usual_name
 from autotune.host.machine.attached import Attached
 from autotune.host.machine.describe import describe_host
 from autotune.host.machine.processes import thread_cpus
@@ -33,7 +31,9 @@ from autotune.study.attach.pace import budget_problems
 from autotune.study.objective import objective_for, with_arrivals_settled
 from autotune.study.plan.attachment import Attachment, Counters
 from autotune.study.plan.budget import Budget
-from autotune.study.plan.plan import Command, Plan, file_fingerprint
+from autotune.study.plan.defaults import seed_for
+from autotune.study.plan.plan import Command, Plan, load_fingerprints
+from autotune.study.plan.setup import changes_the_kernel
 from autotune.units import format_cpus, parse_cpus
 
 USUAL_SECONDS = 600
@@ -82,8 +82,7 @@ class AttachedSetup:
 
     @property
     def writes_knobs(self) -> bool:
-        named = set(map(usual_name, self.spec.space))
-        return "host" in self.spec.tune or any(row.name in named for row in KERNEL_KNOBS)
+        return changes_the_kernel(self.spec)
 
     def plan(self, problems: list[Problem], command: Command, neighbours: list[str]) -> Plan:
         """Makes the plan. It reads the present values, so a study first owns the server."""
@@ -106,7 +105,7 @@ class AttachedSetup:
             host=describe_host(self.host),
             space=space,
             budget=Budget(spec.time_budget or USUAL_SECONDS),
-            fingerprints={"input data": ",".join(map(file_fingerprint, spec.load.input_files))},
+            fingerprints=load_fingerprints(spec.load),
             default_load=False,
             untunable=untunable,
             left_out=left_out,
@@ -143,7 +142,7 @@ def set_up(
             "Give process, host or both.",
         )
     problems = check_address(server, source.address)
-    seed = secrets.randbelow(10**6) if asked.seed is None else asked.seed
+    seed = seed_for(asked)
     cpus = frozenset().union(*(m for pid in server.pids() for m in thread_cpus(pid).values()))
     resolved: dict[str, object] = {"tune": tune, "seed": seed, "server_cpus": format_cpus(cpus)}
     traffic = counters = None

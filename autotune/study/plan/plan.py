@@ -91,9 +91,12 @@ def file_fingerprint(path: Path) -> str:
     return hashlib.sha256(read_bytes(path, MOST_DATA_BYTES)).hexdigest()[:16]
 
 
-def arrivals_fingerprint(load: LoadSpec) -> dict[str, str]:
-    """Marks the log that a load replays, if it has one."""
-    return {REPLAYED_LOG: file_fingerprint(load.arrivals_file)} if load.arrivals_file else {}
+def load_fingerprints(load: LoadSpec) -> dict[str, str]:
+    """Marks a load's files of requests, and the log that it replays if it has one."""
+    marks = {"input data": ",".join(map(file_fingerprint, load.input_files))}
+    if load.arrivals_file:
+        marks[REPLAYED_LOG] = file_fingerprint(load.arrivals_file)
+    return marks
 
 
 def refuse_mismatch(name: str, stored: Plan, now: Plan, finished: bool) -> None:

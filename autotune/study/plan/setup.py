@@ -1,19 +1,17 @@
 """Turns what the user asked for into the means of measuring it, and those into a plan."""
 
 import os
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from autotune.errors import Problem
 from autotune.files.document import Document
 from autotune.files.llm_keys import check_llm_keys
-from autotune.files.load_section import TOKEN_KEYS, LoadSpec
 from autotune.files.server_section import LLM_PROTOCOLS, ServerSpec
 from autotune.files.study_file import StudySpec
 from autotune.host.knobs.allocator import allocator_knob
 from autotune.host.knobs.cpu_power import GOVERNOR
-from autotune.host.knobs.kernel import KERNEL_KNOBS, usual_name
+from autotune.host.knobs.kernel import KERNEL_NAMES, usual_name
 from autotune.host.knobs.kernel_state import KnobState, survey
 from autotune.host.knobs.placement import (
     CPU_BINDING,
@@ -29,7 +27,6 @@ from autotune.host.machine.gpus import memory_limit_problems, resolve_gpus
 from autotune.host.machine.topology import Topology, read_topology
 from autotune.host.root import Host
 from autotune.knobs import Choice, Knob, Settings
-from autotune.load.inputs.prompts import with_lengths
 from autotune.load.mix import check_mix
 from autotune.load.remote.client_host import ClientHost
 from autotune.servers.catalog import kind_of, open_server
@@ -37,18 +34,18 @@ from autotune.servers.file_marks import mark_files
 from autotune.servers.image import is_official, pin_image, topology_for
 from autotune.servers.server import Demand, Server
 from autotune.study.mode import Mode, mode_of
-from autotune.study.objective import Objective, Search, objective_for, with_arrivals_settled
+from autotune.study.objective import Search, objective_for, with_arrivals_settled
 from autotune.study.plan import mix
 from autotune.study.plan.access import check_variables, client_host_of, let_in
 from autotune.study.plan.budget import Budget
+from autotune.study.plan.defaults import complete_load, says_nothing, seed_for
 from autotune.study.plan.demand import demand_of
 from autotune.study.plan.inheritance import Inheritance
 from autotune.study.plan.plan import (
     MODEL_SECONDS,
     Command,
     Plan,
-    arrivals_fingerprint,
-    file_fingerprint,
+    load_fingerprints,
 )
 from autotune.study.plan.uneven import useless_batching
 from autotune.study.plan.versions import server_fingerprint
@@ -82,8 +79,7 @@ class Setup:
 
     @property
     def writes_knobs(self) -> bool:
-        named = set(map(usual_name, self.spec.space))
-        return "host" in self.spec.tune or any(row.name in named for row in KERNEL_KNOBS)
+        return changes_the_kernel(self.spec)
 
     def plan(self, problems: list[Problem]) -> Plan:
         """Makes the plan. It reads the kernel's knobs, so a study first owns the host."""
@@ -131,11 +127,10 @@ class Setup:
             fingerprints={
                 "model": server.fingerprint(),
                 "server": server_fingerprint(spec.server, server.engine),
-                "input data": ",".join(map(file_fingerprint, spec.load.input_files)),
-                **arrivals_fingerprint(spec.load),
+                **load_fingerprints(spec.load),
             },
             files=mark_files(server.model_files()),
-            default_load=_says_nothing(self.asked.load),
+            default_load=says_nothing(self.asked.load),
             untunable=untunable,
             left_out=left_out,
             command=self.command,
@@ -217,6 +212,11 @@ class Setup:
         return problems + self.mode.objective.problems(self.spec, self.mode.traffic)
 
 
+def changes_the_kernel(spec: StudySpec) -> bool:
+    """Says whether a study searches or pins any of the kernel's knobs."""
+    return "host" in spec.tune or any(usual_name(name) in KERNEL_NAMES for name in spec.space)
+
+
 def set_up(
     document: Document,
     host: Host,
@@ -250,9 +250,9 @@ def set_up(
     pools = split_cpus(topology, asked.server_cpus, asked.client_cpus, has_client_here)
     spec = asked.model_copy(
         update={
-            "load": _complete_load(settled.load, server, mode_class, objective),
+            "load": complete_load(settled.load, server, mode_class, objective),
             "objective": objective.name,
-            "seed": _seed(asked, earlier),
+            "seed": seed_for(asked, earlier),
             "server_cpus": format_cpus(pools.server),
             "client_cpus": format_cpus(pools.client) or None,
             "tune": earlier.spec.tune if earlier and "tune" not in document.data else asked.tune,
@@ -299,44 +299,6 @@ def set_up(
     )
     built_on = earlier.built_on if earlier else built_on
     return setup.building_on(built_on) if built_on else setup
-
-
-def _seed(asked: StudySpec, earlier: Plan | None) -> int:
-    if asked.seed is not None:
-        return asked.seed
-    if earlier and earlier.spec.seed is not None:
-        return earlier.spec.seed
-    return secrets.randbelow(10**6)
-
-
-def _says_nothing(load: LoadSpec) -> bool:
-    has_pace = load.concurrency or load.request_rate or load.arrivals_file
-    has_lengths = any(getattr(load, key) for key in TOKEN_KEYS)
-    return not (has_pace or has_lengths or load.batch_size or load.input_data or load.mix)
-
-
-def _complete_load(
-    given: LoadSpec, server: Server, mode: type[Mode], objective: Objective
-) -> LoadSpec:
-    """Fills what the user's load leaves open from the server's default."""
-    default = objective.default_load(server)
-    filled: dict[str, object] = {"concurrency": mode.concurrency(given, default.concurrency)}
-    if _says_nothing(given):
-        filled["input_data"] = default.input_data
-    if given.mix:
-        filled["mix"] = mix.with_defaults(given, default, server)
-    elif not given.input_file:
-        filled["batch_size"] = given.batch_size or default.batch_size
-        filled["shape"] = default.shape | given.shape
-    if server.demo and given.warmup is None and given.duration is None:
-        filled |= {"warmup": 0.5, "duration": 1.5}
-    if server.target.protocol not in LLM_PROTOCOLS:
-        return given.model_copy(update=filled)
-    if not given.input_file:
-        filled["output_tokens"] = given.output_tokens or default.output_tokens
-        if not (given.prompt_tokens or given.shared_prefix):
-            filled["prompt_tokens"] = default.prompt_tokens
-    return with_lengths(given.model_copy(update=filled))
 
 
 def _open(wanted: ServerSpec, earlier: ServerSpec | None) -> Server:

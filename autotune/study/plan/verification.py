@@ -1,12 +1,13 @@
 """Turns a profile into a study that has only a confirmation."""
 
 from dataclasses import replace
+from typing import Any
 
 from autotune.errors import DoesNotFit, Problem
 from autotune.files.document import Document
 from autotune.files.profile import Profile
 from autotune.files.study_file import Conditions
-from autotune.host.knobs.kernel import KERNEL_KNOBS
+from autotune.host.knobs.kernel import KERNEL_NAMES
 from autotune.host.knobs.process import DEFAULTS
 from autotune.host.machine.describe import describe_host, shape_differences
 from autotune.host.root import Host
@@ -17,18 +18,22 @@ from autotune.study.plan.setup import Setup
 from autotune.study.space.space import Space
 
 DEFAULT_STARTS = 1 + 2 * 12
-_KERNEL = {row.name for row in KERNEL_KNOBS}
+
+
+def study_keys_of(profile: Profile) -> dict[str, Any]:
+    """Gives the keys that a profile shares with a study file."""
+    written = profile.plain()
+    return {key: written[key] for key in (*Conditions.model_fields, "server") if key in written}
 
 
 def document_for(profile: Profile, host: Host) -> Document:
     """Writes a study file with every knob pinned to the profile's value."""
-    written = profile.plain()
-    data = {key: written[key] for key in (*Conditions.model_fields, "server") if key in written}
+    data = study_keys_of(profile)
     if _differences(profile, host):
         data = {key: value for key, value in data.items() if not key.endswith("_cpus")}
     # A study takes kernel knobs from the host, where the profile may be applied; see `plan_for`.
-    kernel = {name: value for name, value in profile.baseline.items() if name in _KERNEL}
-    others = {name: value for name, value in profile.baseline.items() if name not in _KERNEL}
+    kernel = {name: value for name, value in profile.baseline.items() if name in KERNEL_NAMES}
+    others = {name: value for name, value in profile.baseline.items() if name not in KERNEL_NAMES}
     return Document(
         data=data | {"tune": [], "space": kernel | profile.settings, "baseline": others}
     )
@@ -40,7 +45,7 @@ def plan_for(setup: Setup, profile: Profile, label: str, problems: list[Problem]
     now, pins = plan.space.baseline, profile.baseline | profile.settings
     before = now | (applied.originals if applied else {}) | profile.baseline
     baseline = dict(now)
-    for name in sorted(pins.keys() & _KERNEL):
+    for name in sorted(pins.keys() & KERNEL_NAMES):
         if name not in plan.untunable:
             baseline[name] = before[name]
         elif pins[name] != before.get(name):  # one that is the same on both sides can be left

@@ -8,13 +8,13 @@ from typing import Any
 
 from autotune.errors import BadInput
 from autotune.files.profile import HostRecord, Profile
-from autotune.files.study_file import Conditions
-from autotune.host.knobs.kernel import KERNEL_KNOBS, usual_name
+from autotune.host.knobs.kernel import KERNEL_NAMES, usual_name
 from autotune.host.machine.describe import shape_differences
 from autotune.knobs import Settings
 from autotune.study.method.failures import mostly_failed
 from autotune.study.method.verdict import verdict_of
 from autotune.study.plan.inheritance import Inheritance, scale_of
+from autotune.study.plan.verification import study_keys_of
 from autotune.study.results.effects import KnobEffects, knob_effects
 from autotune.study.results.stored_study import StoredStudy
 from autotune.study.runs.run import Run, key_of
@@ -26,7 +26,6 @@ MOST_LEADERS = 3
 MOST_READINGS = 100
 # Of an effect and its error together. More shows only that the runs were too few.
 IDLE_WITHIN = 0.06
-_KERNEL = {row.name for row in KERNEL_KNOBS}
 _POOLS = ("server_cpus", "client_cpus")
 _RESOLVED = ("model_version", "model_versions", "gpus")  # a profile has these, asked for or not
 
@@ -48,8 +47,7 @@ def inherit_study(study: StoredStudy, here: HostRecord) -> Inheritance:
 
 def inherit_profile(profile: Profile, name: str, here: HostRecord) -> Inheritance:
     """Takes a profile's conditions as a study file, and its settings as the only leader."""
-    written = profile.plain()
-    data = {key: written[key] for key in (*Conditions.model_fields, "server") if key in written}
+    data = study_keys_of(profile)
     data.pop("seed", None)
     if evidence := profile.evidence:  # a study wrote it, and filled in what its user left open
         server = data.get("server", {})
@@ -67,7 +65,9 @@ def _portable(data: dict[str, Any], there: HostRecord | None, here: HostRecord) 
     """Leaves out what belonged to the old study's name, or to its host."""
     data.pop("name", None)
     baseline = data.pop("baseline", {})
-    if baseline := {name: v for name, v in baseline.items() if usual_name(name) not in _KERNEL}:
+    if baseline := {
+        name: v for name, v in baseline.items() if usual_name(name) not in KERNEL_NAMES
+    }:
         data["baseline"] = baseline
     if there and shape_differences(there.shape, here.shape):
         return {key: value for key, value in data.items() if key not in _POOLS}
