@@ -29,6 +29,11 @@ OBJECTIVES = tuple(
 )
 
 
+def all_of(names: Sequence[str]) -> str:
+    """Words a list, like "a, b and c"."""
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+
+
 def either(names: Sequence[str]) -> str:
     """Words a choice, like "a, b or c"."""
     return f"{', '.join(names[:-1])} or {names[-1]}"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from autotune.cli.bench_config import OF_A_TARGET, USUAL_PROTOCOLS
 from autotune.cli.bench_flags import BenchFlags
 from autotune.cli.study_flags import SERIES_FLAGS, StudyFlags
 from autotune.errors import BadInput
@@ -14,16 +15,7 @@ from autotune.load.protocols.access import access_for
 from autotune.load.protocols.url import read_url
 from autotune.study.attach.setup import OurLoad, RealTraffic
 
-_OF_A_TARGET = (
-    "kind",
-    "model_name",
-    "model_version",
-    "signature",
-    "protocol",
-    "path",
-    "url_prefix",
-    "tls",
-)
+_OF_THE_SERVER = ("kind", "tls", *OF_A_TARGET)
 _STARTS_NOTHING = "--attach tunes the server as it runs, and starts none"
 # The keys that an attached study has no use for, and why.
 _IDLE = {
@@ -72,13 +64,12 @@ def source_of(flags: StudyFlags, document: Document) -> OurLoad | RealTraffic:
         )
     if server.protocol not in (None, *PROTOCOLS):
         raise document.error(("server", "protocol"), "a running server listens", "Name another.")
-    usual = "tfserving-grpc" if server.kind == "tfserving" else None
     target, address = BenchFlags(
         url=flags.url,
         model_name=server.model_name,
         model_version=server.model_version,
         signature=server.signature,
-        protocol=server.protocol or usual,
+        protocol=server.protocol or USUAL_PROTOCOLS.get(server.kind),
         path=server.path,
         url_prefix=server.url_prefix,
         tls=server.tls,
@@ -90,7 +81,7 @@ def source_of(flags: StudyFlags, document: Document) -> OurLoad | RealTraffic:
 def _idle_keys(document: Document, *, has_load: bool) -> Iterator[tuple[Key, str]]:
     written = document.check(StudySpec).model_dump(exclude_unset=True)
     server, load = written["server"], written.get("load", {})
-    yield from ((("server", key), _STARTS_NOTHING) for key in server if key not in _OF_A_TARGET)
+    yield from ((("server", key), _STARTS_NOTHING) for key in server if key not in _OF_THE_SERVER)
     yield from (((key,), cause) for key, cause in _IDLE.items() if key in written)
     if has_load:
         return

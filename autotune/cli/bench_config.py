@@ -8,8 +8,8 @@ from autotune.files.profile import Profile, read_profile
 from autotune.files.reading import read_document
 from autotune.files.study_file import StudySpec
 
-_OF_A_TARGET = ("model_name", "model_version", "signature", "protocol", "path", "url_prefix")
-_USUAL_PROTOCOLS = {"tfserving": "tfserving-grpc"}
+OF_A_TARGET = ("model_name", "model_version", "signature", "protocol", "path", "url_prefix")
+USUAL_PROTOCOLS = {"tfserving": "tfserving-grpc"}
 
 
 def keys_from(path: Path, *, trusted: bool) -> dict[str, Any]:
@@ -25,10 +25,10 @@ def keys_from(path: Path, *, trusted: bool) -> dict[str, Any]:
     keys: dict[str, Any] = {"load": spec.load.plain()}
     if server := spec.server:
         usual = {
-            "protocol": _USUAL_PROTOCOLS.get(server.kind),
+            "protocol": USUAL_PROTOCOLS.get(server.kind),
             "model_name": next(iter(server.mix_models), None),
         }
-        keys |= {key: getattr(server, key) or usual.get(key) for key in _OF_A_TARGET}
+        keys |= {key: getattr(server, key) or usual.get(key) for key in OF_A_TARGET}
         keys["tls"] = server.tls.plain() if server.tls else None
     return keys
 

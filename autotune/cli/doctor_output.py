@@ -83,7 +83,10 @@ def _host_facts(found: Findings) -> list[tuple[str, str]]:
         ),
         ("Pages", pages_text(shape)),
         *gpu_facts(found.gpus),
-        ("Placement", f"the server on CPUs {server}" + f", the client on {client}" * bool(client)),
+        (
+            "Placement",
+            f"the server on CPUs {server}" + (f", the client on {client}" if client else ""),
+        ),
         *(("Server", f"{name}: {path or 'not on PATH'}") for name, path in found.programs),
     ]
     if found.checked.file_kind:

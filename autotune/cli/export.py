@@ -1,7 +1,8 @@
 """`export`: a study's result or a profile, in the form that a host's tools take."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,6 +11,9 @@ from autotune.cli import options as o
 from autotune.cli.sources import is_profile
 from autotune.errors import BadInput
 from autotune.knobs import changes_from
+
+if TYPE_CHECKING:
+    from autotune.files.profile import Profile
 
 
 def export(
@@ -56,16 +60,11 @@ def export(
     storage: o.Storage = None,
 ) -> None:
     """Write a study's best settings as a profile, or for systemd, TuneD or containers."""
-    import shlex
-
     from autotune.cli.output import open_console, print_json
     from autotune.deploy.export import export as write
     from autotune.deploy.profiles import load_profile
-    from autotune.deploy.trust import brings_code
-    from autotune.host.knobs.kernel import KERNEL_KNOBS
     from autotune.host.root import open_host
-    from autotune.report.terminal import printable, say
-    from autotune.servers.catalog import process_settings
+    from autotune.report.terminal import printable, say, say_next
     from autotune.study.results.lookup import open_study
 
     notes = []
@@ -106,17 +105,22 @@ def export(
         # An indented note is a command, and a line break in it would be pasted too.
         console.print(printable(note), soft_wrap=note.startswith("  ") or not console.is_terminal)
     if format.lower() == "profile":
-        kernel = {row.name for row in KERNEL_KNOBS} & changes_from(
-            profile.baseline, profile.settings
-        ).keys()
-        then = (
-            ["run", str(output), *["--trust"] * brings_code(profile)]
-            if profile.server and not kernel
-            else ["apply", str(output), "--dry-run"]
-        )
-        if not profile.server and process_settings(profile.settings, None):
-            then += ["--pid", "PID"]
-        command = shlex.join(["autotune", *then])
-        console.print(f"Next: {command}", style="bold", soft_wrap=True)
+        say_next(console, _next_command(profile, output))
     if json:
         print_json({"format": format.lower(), "files": list(map(str, done.files)), "notes": notes})
+
+
+def _next_command(profile: "Profile", path: Path) -> str:
+    """Spells the first command that puts an exported profile to use."""
+    from autotune.deploy.trust import brings_code
+    from autotune.host.knobs.kernel import KERNEL_NAMES
+    from autotune.servers.catalog import process_settings
+
+    changes = changes_from(profile.baseline, profile.settings)
+    if profile.server and KERNEL_NAMES.isdisjoint(changes):
+        trust = ["--trust"] if brings_code(profile) else []
+        return shlex.join(["autotune", "run", str(path), *trust])
+    words = ["autotune", "apply", str(path), "--dry-run"]
+    if not profile.server and process_settings(profile.settings, None):
+        words += ["--pid", "PID"]
+    return shlex.join(words)

@@ -2,10 +2,9 @@
 
 import os
 import re
-from typing import Any
 
 from autotune.errors import BadInput
-from autotune.files.document import Document, Key
+from autotune.files.document import Document, Key, section_of
 from autotune.files.headers import check_header
 from autotune.secrets import literal_secret, sounds_secret
 from autotune.variables import REFERENCE, variables_in
@@ -18,7 +17,7 @@ def override_headers(document: Document, given: list[str] | None) -> None:
     """Adds each `Name: value`, in place of the file's header of that name."""
     for text in given or ():
         name, value = _split(text)
-        headers = _section(document.data, "load", "headers")
+        headers = section_of(document.data, "load", "headers")
         for same in [each for each in headers if each.lower() == name.lower()]:
             if ("load", "headers", same) in document.flags:
                 raise BadInput(f"-H: {same} is given twice.", "Join its values with a comma.")
@@ -33,14 +32,6 @@ def _split(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _section(data: dict[str, Any], *key: str) -> dict[str, Any]:
-    """Finds a mapping. Whatever else stands there is for the document's own check to refuse."""
-    for name in key:
-        inner = data.get(name)
-        data = inner if isinstance(inner, dict) else {}
-    return data
-
-
 def as_stored(text: str) -> str:
     """Spells a -H again, with a variable in place of its secret."""
     name, value = _split(text)
@@ -49,7 +40,7 @@ def as_stored(text: str) -> str:
 
 def replace_secrets(document: Document) -> list[str]:
     """Puts a variable wherever the document spells out a header's secret, and says so."""
-    notes, headers = [], _section(document.data, "load", "headers")
+    notes, headers = [], section_of(document.data, "load", "headers")
     for name, value in headers.items():
         if not _is_valid(name, value):
             continue
@@ -102,8 +93,8 @@ def _with_variable(name: str, value: str) -> str:
 
 def _replace_in_server(document: Document, secret: str, variable: str) -> None:
     """Has the server read the secret from our environment too, or refuses to store it."""
-    server = _section(document.data, "server")
-    env = _section(server, "env")
+    server = section_of(document.data, "server")
+    env = section_of(server, "env")
     env |= {name: f"${{{variable}}}" for name, value in env.items() if value == secret}
     places: dict[Key, object] = {("server", key): server.get(key) for key in ("command", "args")}
     places |= {("server", "env", name): value for name, value in env.items()}

@@ -57,18 +57,13 @@ def init(
     write_all(output.parent, {output.name: draft.text()}, {}, force)
 
     console, others = open_console(stderr=json), draft.other_variables
-    more = len(others) - MOST_NAMES_SHOWN
+    secrets = ", ".join(draft.sieve.left_out)
     rows = [
         ("Server", f"{subject.kind}, pid {subject.pid}"),
         ("Model", draft.server.get("model") or ""),
         ("Baseline", ", ".join(f"{name}={spell(v)}" for name, v in draft.baseline.items())),
-        ("Secrets", ", ".join(draft.sieve.left_out) + " (left out)" * bool(draft.sieve.left_out)),
-        (
-            "Variables",
-            ", ".join(others[:MOST_NAMES_SHOWN])
-            + f" and {more} more" * (more > 0)
-            + " (left out; add any that it needs to server.env)" * bool(others),
-        ),
+        ("Secrets", secrets and f"{secrets} (left out)"),
+        ("Variables", _variables_text(others) if others else ""),
         ("Wrote", str(output)),
     ]
     facts(console, [row for row in rows if row[1]])
@@ -87,3 +82,10 @@ def init(
                 "notes": list(map(asdict, draft.notes)),
             }
         )
+
+
+def _variables_text(left_out: list[str]) -> str:
+    names = ", ".join(left_out[:MOST_NAMES_SHOWN])
+    if len(left_out) > MOST_NAMES_SHOWN:
+        names += f" and {len(left_out) - MOST_NAMES_SHOWN} more"
+    return f"{names} (left out; add any that it needs to server.env)"

@@ -14,7 +14,7 @@ from autotune.deploy.client_cpus import with_client_at
 from autotune.deploy.profiles import load_profile
 from autotune.deploy.trust import require_trust
 from autotune.errors import BadInput
-from autotune.files.document import Document
+from autotune.files.document import Document, section_of
 from autotune.files.load_section import GENERATED_PROMPT_KEYS
 from autotune.files.profile import FORMAT, Profile
 from autotune.files.reading import read_document
@@ -44,7 +44,7 @@ def build_on(word: str, flags: StudyFlags, host: Host) -> tuple[Document, Inheri
     for note in replace_secrets(Document(data=taken.study_file)):  # since it is to be stored
         say(open_console(stderr=True), note, "yellow")
     old = deepcopy(taken.study_file)
-    _refuse_other_server(taken, flags.server or _section(document.data, "server").get("kind"))
+    _refuse_other_server(taken, flags.server or section_of(document.data, "server").get("kind"))
     _drop_what_gives_way(old, document.data, flags)
     _label(old, document, taken.name)
     document.data = _merged(old, document.data)
@@ -129,7 +129,7 @@ def _as_profile(taken: Inheritance) -> Profile | None:
 
 
 def _refuse_other_server(taken: Inheritance, kind: object) -> None:
-    was = _section(taken.study_file, "server").get("kind")
+    was = section_of(taken.study_file, "server").get("kind")
     if not (was or kind):
         raise BadInput(
             f"--from: {taken.name} names no server to start.",
@@ -142,25 +142,19 @@ def _refuse_other_server(taken: Inheritance, kind: object) -> None:
         )
 
 
-def _section(data: dict[str, Any], name: str) -> dict[str, Any]:
-    """Finds a mapping. Whatever else stands there is for the document's own check to refuse."""
-    section = data.get(name)
-    return section if isinstance(section, dict) else {}
-
-
 def _drop_what_gives_way(old: dict[str, Any], new: dict[str, Any], flags: StudyFlags) -> None:
     """Drops the old keys that would contradict the new file's, as those of flags are dropped."""
-    server, load = _section(new, "server"), _section(new, "load")
+    server, load = section_of(new, "server"), section_of(new, "load")
     given = {key: value for key, value in (server | load).items() if value}
     as_flags = {"server_binary": given.get("binary"), "objective": new.get("objective")}
     drop_displaced(old, given | {name: value for name, value in as_flags.items() if value})
     if given.keys() & {"command", "entry"}:  # which run in the folder of their own file
-        _section(old, "server").pop("directory", None)
+        section_of(old, "server").pop("directory", None)
     if given.keys() & set(GENERATED_PROMPT_KEYS):
-        _section(old, "load").pop("input_data", None)
+        section_of(old, "load").pop("input_data", None)
     if given.get("input_data", "random") != "random":
         for key in GENERATED_PROMPT_KEYS:
-            _section(old, "load").pop(key, None)
+            section_of(old, "load").pop(key, None)
     # Or the old count of trials would cap a study that was given more time.
     if flags.given(*_BUDGETS) or new.keys() & set(_BUDGETS):
         for key in _BUDGETS:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 from itertools import groupby
 
+from autotune.choices import all_of
 from autotune.deploy.deployment import Deployment
 from autotune.errors import RunFailed
 from autotune.servers.server import Port
@@ -22,7 +23,7 @@ def listening_text(deployment: Deployment) -> str | None:
     text = "It listens"
     if by_model := server.versions_by_model():
         served = [f"{_versions_text(each)} of {name}" for name, each in by_model.items()]
-        text = f"It serves {_listed(served)},"
+        text = f"It serves {all_of(served)},"
     elif versions := server.versions():
         text = f"It serves {_versions_text(versions)} only,"
     places = [
@@ -37,7 +38,7 @@ def listening_text(deployment: Deployment) -> str | None:
 
 def _versions_text(versions: Sequence[int]) -> str:
     noun = "version" if len(versions) == 1 else "versions"
-    return f"{noun} {_listed(list(map(str, versions)))}"
+    return f"{noun} {all_of(list(map(str, versions)))}"
 
 
 def refuse_taken_ports(deployment: Deployment) -> None:
@@ -89,7 +90,7 @@ def _numbers_text(deployment: Deployment, ports: Sequence[Port]) -> str:
     texts = (
         deployment.where(port.number) + ("" if is_alone else f" ({port.name})") for port in ports
     )
-    return _listed(list(texts))
+    return all_of(list(texts))
 
 
 def _reach_text(host: str | None, deployment: Deployment) -> str:
@@ -105,7 +106,3 @@ def _is_loopback(host: str | None) -> bool:
         return host == "localhost" or ip_address((host or "").strip("[]")).is_loopback
     except ValueError:
         return False
-
-
-def _listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))

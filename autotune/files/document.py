@@ -95,6 +95,14 @@ class Document:
         raise self.error((*key, *problem.under), str(problem), remedy)
 
 
+def section_of(data: dict[str, Any], *key: str) -> dict[str, Any]:
+    """Finds a mapping. Whatever else stands there is for the document's own check to refuse."""
+    for name in key:
+        inner = data.get(name)
+        data = inner if isinstance(inner, dict) else {}
+    return data
+
+
 def _keys_of(record: type[BaseModel]) -> Iterator[tuple[str, ...]]:
     for name, info in record.model_fields.items():
         yield (name,)

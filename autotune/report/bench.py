@@ -99,6 +99,8 @@ def as_csv(results: Sequence[LoadResult], verbose: bool) -> str:
         # Requests are encoded before the clock starts and decoded after it stops: the two zeros.
         times = [0, max(0, mean - sum(stages)), *stages, 0, *percentiles]
         load = f"{level.request_rate or level.concurrency:.10g}"
-        row = [load, round(level.inferences_per_s, 2), *times, *[mean] * verbose]
+        row = [load, round(level.inferences_per_s, 2), *times]
+        if verbose:
+            row.append(mean)
         writer.writerow([*row, *(metric.of(level) for metric in of_tokens)])
     return text.getvalue()

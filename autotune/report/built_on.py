@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from autotune.choices import all_of
 from autotune.study.plan.inheritance import Inheritance
 from autotune.study.plan.plan import Plan
 from autotune.units import counted
@@ -10,10 +11,7 @@ from autotune.units import counted
 def built_on_facts(plan: Plan) -> list[tuple[str, str]]:
     if not (taken := plan.built_on):
         return []
-    parts = _parts(taken)
-    what = parts[-1] if parts else "nothing"
-    if len(parts) > 1:
-        what = f"{', '.join(parts[:-1])} and {what}"
+    what = all_of(_parts(taken) or ["nothing"])
     lines = [f"the {taken.kind} {taken.name}: {what}"]
     lessons = taken.lessons
     if lessons.idle:

@@ -10,7 +10,7 @@ from autotune.report.since_measured import verification_caveats
 from autotune.study.method.verdict import Verdict
 from autotune.study.plan.plan import Plan
 from autotune.study.results.slowed_parts import slowed_parts
-from autotune.study.results.stored_study import MOST_NAMED, StoredStudy
+from autotune.study.results.stored_study import StoredStudy, first_few
 from autotune.study.runs.answers import own_name
 from autotune.study.runs.movement import Movement
 from autotune.study.runs.run import Run
@@ -139,12 +139,10 @@ def moved_text(moved: Movement, baseline_runs: list[Run]) -> str:
 
 
 def _unchecked(study: StoredStudy, runs: list[Run]) -> str | None:
-    varying = sorted({name for run in study.runs for name in run.unchecked_outputs})
     # An id or a time is no part of the answer, and is not worth a line beside the gain.
-    varying = [name for name in varying if not is_envelope(own_name(name))]
-    named = ", ".join(varying[:MOST_NAMED]) + (" and more" if len(varying) > MOST_NAMED else "")
+    varying = [name for name in study.unchecked_outputs if not is_envelope(own_name(name))]
     verb = "varies" if len(varying) == 1 else "vary"
-    why = f"{named} {verb} even with the same settings"
+    why = f"{first_few(varying)} {verb} even with the same settings"
     counts = [run.compared_answers for run in runs if run.compared_answers is not None]
     if counts and not any(counts):
         if not varying:

@@ -143,7 +143,7 @@ class Progress:
         line = Table.grid(padding=(0, 2))
         line.add_column(no_wrap=True)
         line.add_column(overflow="fold")
-        stopped = " (stopped early)" * (run.state == "stopped_early")
+        stopped = " (stopped early)" if run.state == "stopped_early" else ""
         line.add_row(head, Text(printable(settings + stopped)), style="" if run.ok else "dim")
         self._console.print(line)
         if run.state in ("infeasible", "voided", "interrupted"):

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -120,6 +120,11 @@ class StoredStudy:
         moved = (run.moved_answers for run in runs if run.moved_answers)
         return max(moved, key=lambda each: each.share, default=None)
 
+    @property
+    def unchecked_outputs(self) -> list[str]:
+        """The outputs that varied under the same settings, and so were not compared."""
+        return sorted({name for run in self.runs for name in run.unchecked_outputs})
+
     def refuse_if_attached(self) -> None:
         """Refuses to go on with the study of a running server, which may since have changed."""
         if self.plan.attachment:
@@ -203,12 +208,9 @@ class StoredStudy:
             notes.append(
                 f"{differ:,} of the {compared:,} {what} compared differ from the baseline's."
             )
-        if varying := sorted({name for run in self.runs for name in run.unchecked_outputs}):
-            named = ", ".join(varying[:MOST_NAMED])
-            if len(varying) > MOST_NAMED:
-                named += " and more"
+        if varying := self.unchecked_outputs:
             notes.append(
-                f"Answers were not checked for {named}: they vary between replies "
+                f"Answers were not checked for {first_few(varying)}: they vary between replies "
                 "even with the same settings."
             )
         if voided := [run for run in self.runs if run.state == "voided"]:
@@ -284,3 +286,8 @@ class StoredStudy:
             if verdict.gain:
                 shown["gain"] = Gain(**{name: round(value, 2) for name, value in verdict.gain})
         return evidence.model_copy(update=shown)
+
+
+def first_few(names: Sequence[str]) -> str:
+    named = ", ".join(names[:MOST_NAMED])
+    return f"{named} and more" if len(names) > MOST_NAMED else named

@@ -201,4 +201,5 @@ def _without_secrets(parameters: dict[str, str]) -> str:
         address = rest.pop("host") + (f":{rest.pop('port')}" if "port" in rest else "")
     name = quote(rest.pop("dbname", ""), safe="")
     query = urlencode(rest, safe="/,:", quote_via=quote)
-    return f"postgresql://{user}{address}/{name}" + f"?{query}" * bool(query)
+    url = f"postgresql://{user}{address}/{name}"
+    return f"{url}?{query}" if query else url

@@ -1,6 +1,7 @@
 """Turns a measurement into an outcome: its score, the limits that it broke, and wrong answers."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from autotune.errors import Infeasible
@@ -58,17 +59,10 @@ class Judge:
         if checked:
             wrong, compared = checked.wrong, checked.compared
             varying, moved = checked.varying, checked.moved
-        state, reason = _state_of(reading, score, wrong)
         # The replies of a switched run are mixed, so the candidate's side answers for them all.
         wrongs = (None, wrong)
-        return Outcome(
-            state=state,
-            reason=reason,
-            score=score,
-            metrics=reading.metrics,
-            at_full_load=reading.at_full_load,
-            checks=reading.checks,
-            wrong_answers=bool(wrong),
+        return replace(
+            _outcome_of(reading, score, wrong),
             unchecked_outputs=varying,
             moved_answers=moved,
             changed_answers=changed,
@@ -99,17 +93,7 @@ class Judge:
 
     def _side(self, reading: Reading, wrong: str | None) -> Outcome:
         """Judges a part of a run that counts as one side of a pair."""
-        score = self.objective.score(reading.metrics) or None
-        state, reason = _state_of(reading, score, wrong)
-        return Outcome(
-            state=state,
-            reason=reason,
-            score=score,
-            metrics=reading.metrics,
-            at_full_load=reading.at_full_load,
-            checks=reading.checks,
-            wrong_answers=bool(wrong),
-        )
+        return _outcome_of(reading, self.objective.score(reading.metrics) or None, wrong)
 
     def _tf32_advice(self, seen: Seen) -> str:
         """Words what to do about wrong answers, if a GPU's rounding can explain them."""
@@ -122,6 +106,19 @@ class Judge:
             f" (a GPU's TF32 rounding can do that: allow it with --tolerance {enough * 100:g}%, "
             f"or turn it off with {_TF32_SWITCH}=0 in server.env)"
         )
+
+
+def _outcome_of(reading: Reading, score: float | None, wrong: str | None) -> Outcome:
+    state, reason = _state_of(reading, score, wrong)
+    return Outcome(
+        state=state,
+        reason=reason,
+        score=score,
+        metrics=reading.metrics,
+        at_full_load=reading.at_full_load,
+        checks=reading.checks,
+        wrong_answers=bool(wrong),
+    )
 
 
 def _state_of(reading: Reading, score: float | None, wrong: str | None) -> tuple[State, str | None]:
