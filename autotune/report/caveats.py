@@ -3,6 +3,7 @@
 from autotune.files.profile import PLAIN_FILES
 from autotune.load.replies.outlines import is_envelope
 from autotune.measurement import OFF_ITS_CPUS, UNEVEN_WORKERS
+from autotune.report.disturbed import notes_beside
 from autotune.report.llm_verdict import llm_caveats
 from autotune.report.rehearsal import rehearsal_caveats
 from autotune.report.repeats import has_repeats, repeats_text
@@ -44,6 +45,11 @@ def caveats_of(study: StoredStudy) -> list[tuple[str, str]]:
     if uneven := _uneven(verdict):
         rows.append(("Workers", uneven))
     return rows
+
+
+def notes_of(study: StoredStudy) -> list[str]:
+    """Gives the notes that end a verdict, less any that a row of `caveats_of` has said."""
+    return notes_beside(verification_caveats(study), study.notes())
 
 
 def plain_files_notes(plan: Plan) -> list[str]:

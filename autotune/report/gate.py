@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from autotune.measurement import DISTURBED
 from autotune.metrics import Place, metrics_in
 from autotune.report.caveats import plain_files_notes
-from autotune.report.disturbed import disturbed_text
+from autotune.report.disturbed import disturbed_facts, notes_beside
 from autotune.report.gate_plan import differences_table, gate_facts, rule_json
 from autotune.report.llm_verdict import llm_changes
 from autotune.report.parts import parts_table
@@ -95,15 +94,13 @@ def _outcome_facts(study: StoredStudy, verdict: Verdict) -> list[tuple[str, str]
 
 def _caveats(study: StoredStudy, verdict: Verdict) -> list[tuple[str, str]]:
     rows = llm_changes(typical_run(verdict.baseline_runs), typical_run(verdict.best_runs))
-    if disturbed := disturbed_text([*verdict.baseline_runs, *verdict.best_runs]):
-        rows.append(("Disturbed", disturbed))
-    return rows
+    return rows + disturbed_facts([*verdict.baseline_runs, *verdict.best_runs])
 
 
 def _notes(study: StoredStudy) -> list[str]:
     assert study.plan.gate
-    # What disturbed the runs has a row of its own.
-    notes = [note for note in study.notes() if not any(words in note for words in DISTURBED)]
+    rows = _caveats(study, study.verdict) if study.verdict else []
+    notes = notes_beside(rows, study.notes())
     return [*study.plan.gate.warnings, *plain_files_notes(study.plan), *notes]
 
 

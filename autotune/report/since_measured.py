@@ -4,7 +4,7 @@ import math
 from statistics import fmean
 from typing import Any
 
-from autotune.report.disturbed import disturbed_text
+from autotune.report.disturbed import disturbed_facts
 from autotune.stats import percent
 from autotune.study.results.stored_study import StoredStudy
 from autotune.study.runs.run import Run
@@ -31,9 +31,7 @@ def verification_caveats(study: StoredStudy) -> list[tuple[str, str]]:
     if speed := _speed_text(study):
         rows.append(("Recorded", speed))
     if study.plan.verifies and paired:
-        disturbed = disturbed_text([*paired.baseline, *paired.candidate])
-        if disturbed:
-            rows.append(("Disturbed", disturbed))
+        rows += disturbed_facts([*paired.baseline, *paired.candidate])
     return rows
 
 

@@ -6,7 +6,7 @@ from autotune.knobs import Settings, Value, changes_from
 from autotune.metrics import Place, metrics_in
 from autotune.report import grounds
 from autotune.report.built_on import built_on_facts
-from autotune.report.caveats import caveats_of
+from autotune.report.caveats import caveats_of, notes_of
 from autotune.report.commands import command_on
 from autotune.report.findings import show_findings
 from autotune.report.llm import FORMULAS
@@ -160,7 +160,7 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
     show_parts(console, parts_table({arm: typical_run(arms[arm]) for arm in arms}, plan.spec))
     show_mixes(console, study)
     show_findings(console, study)
-    say_warnings(console, study.notes())
+    say_warnings(console, notes_of(study))
 
 
 def show_next_step(console: Console, study: StoredStudy) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from autotune.report import grounds
 from autotune.report.built_on import built_on_json
-from autotune.report.caveats import caveats_of
+from autotune.report.caveats import caveats_of, notes_of
 from autotune.report.findings import findings_json
 from autotune.report.gate import gate_json
 from autotune.report.mixes import mixes_json
@@ -61,7 +61,7 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
         "built_on": built_on_json(plan),
         **places_json(plan),
         **unsearched_json(plan),
-        "notes": [*_warnings_in_rows(study), *study.notes()],
+        "notes": [*_warnings_in_rows(study), *notes_of(study)],
     }
 
 

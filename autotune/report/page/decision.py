@@ -8,7 +8,7 @@ from typing import Any
 from autotune.files.profile import Gain
 from autotune.knobs import CHUNK_SIZE, IN_FLIGHT, spell
 from autotune.metrics import METRICS, Place
-from autotune.report.caveats import caveats_of
+from autotune.report.caveats import caveats_of, notes_of
 from autotune.report.commands import command_on
 from autotune.report.effects import (
     EffectLine,
@@ -95,7 +95,7 @@ def verdict_section(study: StoredStudy) -> dict[str, Any]:
             for label, text in facts
             if label not in own_places
         ],
-        "notes": study.notes(),
+        "notes": notes_of(study),
     }
 
 
