@@ -11,7 +11,7 @@ from autotune.report.caveats import plain_files_notes
 from autotune.report.compare_sides import Side, is_within_noise, lead_of, verdicts_gain
 from autotune.report.compare_warnings import comparison_warnings
 from autotune.report.conditions import unlike_conditions
-from autotune.report.headline import headline_in
+from autotune.report.headline import asked_figures, headline_in
 from autotune.report.parts import part_metrics, part_rows, parts_in
 from autotune.report.percentiles import mark_legend, typical_run
 from autotune.report.shared_json import side_json
@@ -47,10 +47,15 @@ def _part_metrics(sides: Sequence[Side]) -> list[Metric]:
     return part_metrics([typical_run(side.runs) for side in sides], conditions)
 
 
+def _asked_figures(sides: Sequence[Side]) -> list[Metric]:
+    return [metric for side in sides if side.study for metric in asked_figures(side.study.plan)]
+
+
 def _figure_rows(sides: Sequence[Side]) -> Iterator[list[str]]:
     typical = [typical_run(side.runs) for side in sides]
     tested = {metric.label: metric for each in typical for metric in headline_in(each).figures}
-    for label, *cells in [*metric_rows(typical), *part_rows(typical, _part_metrics(sides))]:
+    whole = metric_rows(typical, limited=_asked_figures(sides))
+    for label, *cells in [*whole, *part_rows(typical, _part_metrics(sides))]:
         measured = [cell for cell, side in zip(cells, sides, strict=True) if side.runs]
         if set(measured) == {UNSET} or (len(set(measured)) == 1 and measured[1:]):
             continue
@@ -118,7 +123,8 @@ def _legend(
 ) -> Iterator[str]:
     """Explains the table's marks, and a gain that its figures do not lead one to expect."""
     first, labels = sides[0], {row[0] for row in figures}
-    metrics = [metric for metric in metrics_in(Place.TABLES) if metric.label in labels]
+    metrics = metrics_in(Place.TABLES, _asked_figures(sides))
+    metrics = [metric for metric in metrics if metric.label in labels]
     typical = [typical_run(side.runs) for side in sides]
     if parts := parts_in(typical):
         metrics += _part_metrics(sides)

@@ -6,6 +6,7 @@ from autotune.metrics import Place, metrics_in
 from autotune.report.caveats import plain_files_notes
 from autotune.report.disturbed import disturbed_facts, notes_beside
 from autotune.report.gate_plan import differences_table, gate_facts, rule_json
+from autotune.report.headline import asked_figures
 from autotune.report.llm_verdict import llm_changes
 from autotune.report.parts import parts_table
 from autotune.report.percentiles import mark_legend, typical_run
@@ -109,7 +110,7 @@ def _figures(study: StoredStudy, verdict: Verdict) -> list[Figures]:
     sides = {"baseline": typical_run(verdict.baseline_runs)}
     sides["candidate"] = typical_run(verdict.best_runs)
     both = list(sides.values())
-    limited = plan.spec.slo.limits()
+    limited = asked_figures(plan)
     legend = mark_legend(both, metrics_in(Place.TABLES, limited))
     if verdict.gain and plan.objective.sign < 0:
         legend.append(lower_is_better_text(plan))

@@ -9,6 +9,7 @@ from autotune.report.built_on import built_on_facts
 from autotune.report.caveats import caveats_of, notes_of
 from autotune.report.commands import command_on
 from autotune.report.findings import show_findings
+from autotune.report.headline import asked_figures
 from autotune.report.llm import FORMULAS
 from autotune.report.llm_verdict import llm_facts
 from autotune.report.mixes import show_mixes
@@ -147,7 +148,7 @@ def show_verdict(console: Console, study: StoredStudy) -> None:
         result = table(["", ">Baseline", ">Best"], lines)
         result.add_section()
         sides = [typical_run(verdict.baseline_runs), typical_run(verdict.best_runs)]
-        limited = plan.spec.slo.limits()
+        limited = asked_figures(plan)
         for row in metric_rows(sides, limited=limited):
             result.add_row(*row)
         console.print()

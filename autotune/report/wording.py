@@ -223,7 +223,7 @@ def metric_rows(
 ) -> list[list[str]]:
     """Lays measurements side by side: each row is a metric's label, then each side's figure.
 
-    A metric that is `limited` gets a row even if the place has none for it.
+    A metric that is `limited`, or the objective, gets a row even if the place has none for it.
     """
     metrics = metrics_in(place, limited)
     cells = [

@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.files.profile import Gain
 from autotune.knobs import CHUNK_SIZE, IN_FLIGHT, spell
-from autotune.metrics import METRICS, Place
+from autotune.metrics import METRICS, Place, metrics_in
 from autotune.report.caveats import caveats_of, notes_of
 from autotune.report.commands import command_on
 from autotune.report.effects import (
@@ -17,6 +17,7 @@ from autotune.report.effects import (
     effect_lines,
     legend_of,
 )
+from autotune.report.headline import asked_figures
 from autotune.report.page import words
 from autotune.report.parts import parts_table
 from autotune.report.percentiles import mark_legend, typical_run
@@ -63,12 +64,14 @@ def verdict_section(study: StoredStudy) -> dict[str, Any]:
     plan, verdict = study.plan, study.verdict
     kind, gain = verdict.kind if verdict else None, verdict.gain if verdict else None
     sides = [typical_run(runs) for runs in _sides(study)]
+    limited = asked_figures(plan)
     hints = {METRICS[name].label: hint for name, hint in words.METRIC_HINTS.items()}
     tiles = [
         {"label": label, "hint": hints.get(label), "figures": list(map(_tile_figure, figures))}
-        for label, *figures in metric_rows(sides, Place.PAGE)
+        for label, *figures in metric_rows(sides, Place.PAGE, limited)
         if set(figures) != {UNSET}
     ]
+    marks = mark_legend(sides, metrics_in(Place.PAGE, limited))
     best = "highest" if plan.objective.sign > 0 else "lowest"
     facts = [("Goal", f"the {best} {goal_text(plan)}"), *verdict_facts(study)]
     caveats = caveats_of(study)
@@ -86,7 +89,7 @@ def verdict_section(study: StoredStudy) -> dict[str, Any]:
         "gain_note": gain and plan.objective.sign < 0 and lower_is_better_text(plan),
         "tiles": tiles,
         "parts": parts_table(dict(zip(("baseline", "new"), sides, strict=False)), plan.spec),
-        "tile_notes": [*_tile_notes(study, len(sides)), *mark_legend(sides, Place.PAGE)],
+        "tile_notes": [*_tile_notes(study, len(sides)), *marks],
         "change": next((row for row in facts if row[0] in _CHANGE_ROWS), None),
         "caveats": caveats,
         "settlement": doubt and settlement_of(study, doubt),
