@@ -1,5 +1,8 @@
 """The verdict, for people: its headline, its rows, its table and the next step."""
 
+import os
+from itertools import count
+
 from rich.console import Console
 
 from autotune.knobs import Settings, Value, changes_from
@@ -170,9 +173,15 @@ def show_next_step(console: Console, study: StoredStudy) -> None:
     elif study.verdict is None and study.plan.resumes_by_name:
         command = command_on(study, "study --name")
     elif study.verdict and study.verdict.recommends and not study.plan.verifies:
-        command = command_on(study, "export", "-o", "tuned.yaml")
+        command = command_on(study, "export", "-o", _free_profile_name())
     else:
         command = command_on(study, "trials", *([] if study.plan.resumes_by_name else ["--all"]))
     console.print()
     # Never wrapped, so that it can be pasted.
     say_next(console, command)
+
+
+def _free_profile_name() -> str:
+    """Names a file that `export` will not refuse, as an earlier study's may be here."""
+    names = ("tuned.yaml" if n == 1 else f"tuned-{n}.yaml" for n in count(1))
+    return next(name for name in names if not os.path.lexists(name))
