@@ -85,14 +85,16 @@ class Document:
         key, problem = first["loc"], first.get("ctx", {}).get("error")
         if not isinstance(problem, Mistake):
             raise self.error(key, str(problem or _PLAIN_WORDS.get(first["type"], first["msg"])))
-        remedy = problem.remedy
+        cause, remedy = str(problem), problem.remedy
+        if isinstance(problem, UnknownKey) and (*key, *problem.under) in self.flags:
+            cause += f" {problem.under[0]!a}"  # an error names the flag in place of its key
         if isinstance(problem, UnknownKey) and not problem.misspelt:
             # A line that is indented too little or too much lands in another section.
             homes = [path[:-1] for path in _keys_of(record) if path[-1] == problem.meant]
             if homes and self.path:
                 home = min((".".join(each) for each in homes), key=len)
                 remedy = f"It belongs under {home}." if home else "It belongs at the left margin."
-        raise self.error((*key, *problem.under), str(problem), remedy)
+        raise self.error((*key, *problem.under), cause, remedy)
 
 
 def section_of(data: dict[str, Any], *key: str) -> dict[str, Any]:
