@@ -35,7 +35,7 @@ def print_levels(console: Console, levels: Sequence[Measurement]) -> None:
     first = ">Rate" if levels[0].request_rate else ">Clients"
     if any(level.llm for level in levels):
         print_llm_levels(console, levels, first)
-    else:
+    elif any(level.seconds for level in levels):  # none ran if the first request was refused
         _print_table(console, levels, first)
     if levels[-1].distinct_requests:
         say(console, f"The load had {repeats_text(levels[-1])}.", "dim")
