@@ -4,7 +4,7 @@ from autotune.files.profile import PLAIN_FILES
 from autotune.load.replies.outlines import is_envelope
 from autotune.measurement import OFF_ITS_CPUS, UNEVEN_WORKERS
 from autotune.report.disturbed import notes_beside
-from autotune.report.llm_verdict import llm_caveats
+from autotune.report.llm_verdict import llm_caveats, one_length_caveats
 from autotune.report.rehearsal import rehearsal_caveats
 from autotune.report.repeats import has_repeats, repeats_text
 from autotune.report.since_measured import verification_caveats
@@ -32,6 +32,7 @@ def caveats_of(study: StoredStudy) -> list[tuple[str, str]]:
     if overstated := _overstated(verdict):
         rows.append(("Headroom", overstated))
     rows += llm_caveats(verdict)
+    rows += one_length_caveats(verdict, study.plan)
     if repeats := _repeats(study, runs, recommends=verdict.recommends):
         rows.append(("Inputs", repeats))
     if verdict.recommends and (unchecked := _unchecked(study, runs)):

@@ -5,6 +5,7 @@ from autotune.metrics import METRICS, TTFT_P99
 from autotune.report.headline import FOR_LLM, bare_name
 from autotune.report.percentiles import has_too_few, typical_run
 from autotune.study.method.verdict import Verdict
+from autotune.study.plan.plan import Plan
 from autotune.units import counted, format_number
 
 _SLOWER = 1.25  # from which a latency's rise is worth a line beside the gain
@@ -32,6 +33,21 @@ def llm_caveats(verdict: Verdict) -> list[tuple[str, str]]:
     return llm_changes(typical_run(verdict.baseline_runs), typical_run(verdict.best_runs))
 
 
+def one_length_caveats(verdict: Verdict, plan: Plan) -> list[tuple[str, str]]:
+    """Warns of a gain that was measured with replies that all end together."""
+    load = plan.spec.load
+    length = load.output_tokens
+    is_alone = load.concurrency == 1 and not (load.request_rate or plan.objective.chooses_rate)
+    if not (verdict.recommends and length and length.low == length.high) or is_alone:
+        return []
+    wider = f"{max(1, length.low // 2)}-{length.low + max(1, length.low // 2)}"
+    text = (
+        f"Every reply had {counted(length.low, 'token')}. That can lock the server's slots in "
+        f"step, and exaggerate a gain. Check it with a range, like --output-tokens {wider}."
+    )
+    return [("Lengths", text)]
+
+
 def llm_changes(before: Measurement | None, after: Measurement | None) -> list[tuple[str, str]]:
     """Words a rise in a language model's latency, and a fall in the length of its replies."""
     if not (before and before.llm and after and after.llm):
@@ -43,7 +59,7 @@ def llm_changes(before: Measurement | None, after: Measurement | None) -> list[t
     was, now = before.llm.mean_output_tokens, after.llm.mean_output_tokens
     if now < _SHORTER * was:
         lengths = f"They fell from {format_number(was)} to {format_number(now)} tokens"
-        remedy = "Give --output-tokens one number, so that both sides do the same work."
+        remedy = "Give --output-tokens, so that both sides do the same work."
         rows.append(("Replies", f"{lengths}, and short ones look fast. {remedy}"))
     return rows
 
