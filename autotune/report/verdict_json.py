@@ -28,14 +28,13 @@ def verdict_json(study: StoredStudy) -> dict[str, Any]:
     plan, verdict, baseline = study.plan, study.verdict, study.plan.space.baseline
     changes = changes_of(baseline, verdict.best) if verdict else {}
     miss = verdict and verdict.nearest_miss
+    baseline_runs = verdict.baseline_runs if verdict else study.runs_of(baseline)
     return {
         **subject_json(study.name, plan),
         **outcome_json(verdict),
         "inconclusive": _doubt_json(study),
         "smallest_detectable_percent": verdict and verdict.smallest_detectable_percent,
-        "baseline": side_json(
-            baseline, verdict.baseline_runs if verdict else study.runs_of(baseline)
-        ),
+        "baseline": side_json(baseline, baseline_runs),
         "best": verdict and side_json({**baseline, **changes}, verdict.best_runs),
         "changes": changes,
         "profile": study.profile_path and str(study.profile_path),

@@ -65,9 +65,8 @@ def _portable(data: dict[str, Any], there: HostRecord | None, here: HostRecord) 
     """Leaves out what belonged to the old study's name, or to its host."""
     data.pop("name", None)
     baseline = data.pop("baseline", {})
-    if baseline := {
-        name: v for name, v in baseline.items() if usual_name(name) not in KERNEL_NAMES
-    }:
+    baseline = {name: v for name, v in baseline.items() if usual_name(name) not in KERNEL_NAMES}
+    if baseline:
         data["baseline"] = baseline
     if there and shape_differences(there.shape, here.shape):
         return {key: value for key, value in data.items() if key not in _POOLS}
