@@ -110,6 +110,7 @@ def test_a_mistake_is_named_with_its_line(old, new, words):
         (["--time-budget", "10"], "--time-budget: 10 has no unit"),
         (["--slo", "20ms"], "--slo: cannot read"),
         (["--slo", "p42=20ms"], "--slo: unknown key"),
+        (["--slo", "ttft=500ms"], "--slo: unknown key 'ttft'. Did you mean ttft.p99?"),
         (["--tune", "host,kernel"], "--tune: 'kernel' is not one of"),
         (["--concurrency", ""], "--concurrency is empty"),
         (["--name", "../up"], "cannot be a study's name"),

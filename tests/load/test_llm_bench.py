@@ -94,6 +94,14 @@ def test_a_first_reply_that_falls_short_ends_the_command_with_a_remedy(flags, wo
 
 
 @pytest.mark.studies
+def test_a_refused_first_request_prints_its_cause_and_no_table():
+    with serving("--context", 5) as address:
+        done = autotune(*bench(address, *SHORT), expect=(1, 2))
+    assert "exceeds the available context size" in done.stderr
+    assert "Requests/s" not in done.stdout
+
+
+@pytest.mark.studies
 def test_a_length_is_refused_for_another_protocol():
     done = autotune(*bench("unix:no.sock", "--output-tokens", "5", protocol="http"), expect=2)
     assert "--output-tokens: is only for a language model" in done.stderr

@@ -36,6 +36,7 @@ def test_every_view_of_a_gain_in_tokens_shows_the_latency_that_bought_it(known_s
     assert "Confirmed gain in output tokens a second" in shown
     assert "4 requests in flight, 20-40 tokens in, 4 out" in shown
     assert "TPOT rose from" in shown and "TPOT = (last token - first token)" in shown
+    assert shown.count("Every reply had 4 tokens") == 1
     verdict = autotune_json("report", "a", "--html", "a.html")
     assert verdict["objective"] == {"name": "tokens", "unit": "tokens/s"}
     assert verdict["best"]["metrics"]["llm"]["tpot_ms"]["p50"] > 5
