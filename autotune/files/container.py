@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationInfo
@@ -169,3 +170,11 @@ class ContainerSpec(Record):
         """An entry point of "" is none, as in Compose, and not the default."""
         emptied = isinstance(data, dict) and data.get("entrypoint") == ""
         return data | {"entrypoint": []} if emptied else data
+
+    def on_host(self, path: str) -> str:
+        """Finds a container's path on the host. One outside its mounts is left as it is."""
+        inside = PurePosixPath(path)
+        for mount in sorted(self.mounts, key=lambda each: -len(each.target)):
+            if inside.is_relative_to(mount.target):
+                return str(mount.source / inside.relative_to(mount.target))
+        return path

@@ -21,7 +21,6 @@ from autotune.servers.model_files import (
     named_from,
 )
 from autotune.servers.programs import find_program
-from autotune.servers.server import on_host
 
 _LONGEST_SCRIPT = 2**20
 _SCRIPTS = (".py", ".sh", ".js", ".jar")
@@ -131,7 +130,7 @@ class _Finder:
             container = self._spec.container
             if not any(Path(path).is_relative_to(mount.target) for mount in container.mounts):
                 return []  # it is the image's, whose digest is pinned
-            path = on_host(path, container)
+            path = container.on_host(path)
         if is_pattern:
             return sorted(map(Path, glob.glob(_PLACEHOLDER.sub("*", glob.escape(path)))))
         return [Path(path)] if os.path.exists(path) else []

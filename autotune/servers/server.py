@@ -1,16 +1,12 @@
 """A server with its model opened: what it tells the tuner, and what it is told."""
 
 import os
-import re
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import PurePosixPath
 from types import MappingProxyType
 
 from autotune.errors import BadInput, Problem
-from autotune.files.container import ContainerSpec
 from autotune.files.load_section import LoadSpec, PartSpec
 from autotune.files.server_section import ServerSpec
 from autotune.files.study_file import StudySpec
@@ -25,8 +21,6 @@ from autotune.servers.model_files import ModelFiles
 Parser = Callable[[Value], Value]
 
 LANGUAGE_START_S = 600  # that the server of a language model may take
-
-NO_TLS = Problem("Runs are measured without TLS.", "Exports keep it.")
 
 
 @dataclass(frozen=True)
@@ -61,6 +55,9 @@ class Demand:
         return max(self.rows, self.chunk_rows or (self.usual_rows or self.rows) * max(2, requests))
 
 
+ANY_DEMAND = Demand(rows=1, in_flight=1, concurrency=1)  # where the load makes no difference
+
+
 @dataclass(frozen=True)
 class Share:
     """What one copy of the server is given."""
@@ -77,6 +74,11 @@ class Share:
     # live server's files or needs the outside, such as a request log, a remote model or TLS.
     rehearsal: bool = False
     open_at: str | None = None  # the one address of a trial whose client is on another machine
+
+    @property
+    def is_private(self) -> bool:
+        """Says whether a study starts this launch, so that no one else may reach it."""
+        return self.for_trial or self.rehearsal
 
 
 @dataclass(frozen=True)
@@ -278,6 +280,16 @@ class Server(ABC):
         """Reads from its log why it did not start, or died."""
         return last_trouble(log)
 
+    def without_inert(self, settings: Mapping[str, Value]) -> Settings:
+        """Leaves out the settings that it would not read."""
+        return {name: value for name, value in settings.items() if name not in self.inert}
+
+    def refuse_inert(self, settings: Mapping[str, Value]) -> None:
+        """Refuses settings that it would not read, which a profile must not seem to set."""
+        for name in sorted(self.inert.keys() & settings.keys()):
+            problem = self.inert[name]
+            raise BadInput(f"{name} cannot be set: {problem.cause}.", problem.remedy)
+
 
 def parsers_of(knobs: Iterable[Knob]) -> dict[str, Parser]:
     return {knob.name: knob.accepts.parse for knob in knobs}
@@ -286,79 +298,3 @@ def parsers_of(knobs: Iterable[Knob]) -> dict[str, Parser]:
 def default_concurrency() -> int:
     """Gives enough requests at once to keep every CPU busy."""
     return max(16, len(os.sched_getaffinity(0)))
-
-
-def on_host(path: str, container: ContainerSpec) -> str:
-    """Finds a container's path on the host. One outside its mounts is left as it is."""
-    inside = PurePosixPath(path)
-    for mount in sorted(container.mounts, key=lambda each: -len(each.target)):
-        if inside.is_relative_to(mount.target):
-            return str(mount.source / inside.relative_to(mount.target))
-    return path
-
-
-def wants_embedded(spec: ServerSpec, program: str, is_demo: bool, runs_here: bool) -> bool:
-    """Says whether the embedded engine was asked for, or is a demo's only way to run."""
-    if spec.embedded and spec.binary:
-        raise BadInput("Both the embedded engine and a binary were asked for.", "Choose one.")
-    stranded = is_demo and not spec.binary and not shutil.which(program)
-    return runs_here and not spec.image and (spec.embedded or stranded)
-
-
-def find_binary(spec: ServerSpec, program: str, runs_here: bool, remedy: str) -> tuple[str, Engine]:
-    """Finds the real server, and the first word of its argv. `remedy` says how to get `program`."""
-    path = spec.binary or program
-    if spec.image:
-        return path, Engine(program, embedded=False, description=f"{path} in {spec.image}")
-    if found := shutil.which(path):
-        path = os.path.abspath(found)
-    elif runs_here and spec.binary:
-        raise BadInput(
-            f"The server's binary {spec.binary} does not exist, or is not executable.",
-            "Check the path and its mode.",
-        )
-    elif runs_here:
-        raise BadInput(f"{program} is not on PATH.", remedy)
-    return path, Engine(program, embedded=False, description=path)
-
-
-def whole_flag(name: str, text: str) -> int:
-    """Reads one of the user's own flags as a whole number."""
-    if not (text.isascii() and text.isdecimal()):
-        raise BadInput(f"server.args: --{name} is {text!r}.", "Give a whole number.")
-    return int(text)
-
-
-def refuse_relative(name: str, path: str) -> None:
-    """Refuses a relative path in the user's own flags, since the server starts in /."""
-    if path and not os.path.isabs(path) and "://" not in path:
-        raise BadInput(f"server.args: --{name} is {path!r}.", "Give the path in full.")
-
-
-def refused_above(rows: int) -> str:
-    """Words the caveat of a batch limit."""
-    noun = "row" if rows == 1 else "rows"
-    return (
-        f"Requests of more than {rows} {noun} are refused. "
-        "If clients send larger ones, study again with --max-rows."
-    )
-
-
-def refuse_remote(spec: ServerSpec) -> None:
-    if spec.model and "://" in spec.model:
-        raise BadInput(
-            f"The model {re.sub(r'(?<=://).*@', '', spec.model)} is not on this host.",
-            "Make a local copy, and give it with --model.",
-        )
-
-
-def without_inert(server: Server, settings: Mapping[str, Value]) -> Settings:
-    """Leaves out the settings that the server would not read."""
-    return {name: value for name, value in settings.items() if name not in server.inert}
-
-
-def refuse_inert(server: Server, settings: Mapping[str, Value]) -> None:
-    """Refuses settings that the server would not read, which a profile must not seem to set."""
-    for name in sorted(server.inert.keys() & settings.keys()):
-        problem = server.inert[name]
-        raise BadInput(f"{name} cannot be set: {problem.cause}.", problem.remedy)

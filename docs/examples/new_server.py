@@ -11,7 +11,8 @@ from autotune.knobs import IntRange, Knob, Settings, Value, normalise
 from autotune.launch import Launch, Process, Symbol
 from autotune.load.traffic import Target
 from autotune.servers.kind import Kind
-from autotune.servers.server import Demand, Parser, Server, Share, find_binary, parsers_of
+from autotune.servers.programs import find_binary
+from autotune.servers.server import Demand, Parser, Server, Share, parsers_of
 
 PROGRAM = "my-server"
 

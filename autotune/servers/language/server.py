@@ -19,19 +19,11 @@ from autotune.load.traffic import Target
 from autotune.servers.file_marks import mark_files
 from autotune.servers.language.flags import Arguments, Flag, flags_from
 from autotune.servers.model_files import ModelFiles, files_in
-from autotune.servers.server import (
-    NO_TLS,
-    Demand,
-    Port,
-    Server,
-    Share,
-    refuse_inert,
-    refuse_relative,
-)
+from autotune.servers.refusals import NO_TLS, refuse_relative
+from autotune.servers.server import ANY_DEMAND, Demand, Port, Server, Share
 
 EVERY_INTERFACE = "0.0.0.0"
 USUAL_CONCURRENCY = 16
-ANY_DEMAND = Demand(rows=1, in_flight=1, concurrency=1)
 
 
 @dataclass(frozen=True)
@@ -116,7 +108,7 @@ class LanguageServer(Server):
 
     def changed_flags(self, settings: Mapping[str, Value]) -> dict[Flag, list[str]]:
         """Gives the words that take the place of the user's, for each knob that has changed."""
-        refuse_inert(self, settings)
+        self.refuse_inert(settings)
         return {
             self.dialect.knobs[name]: self.flag_words(name, value)
             for name, value in self.values(settings).items()
@@ -128,7 +120,7 @@ class LanguageServer(Server):
         dialect = self.dialect
         left_out = {*changed, dialect.host, dialect.port}
         host = self.ports()[0].host or EVERY_INTERFACE
-        if is_private(share):
+        if share.is_private:
             left_out |= {flag for flag in dialect.flags if flag.role == "outside"}
             host = share.open_at or LOOPBACK
         words: list[Template] = [*self.arguments.words(without=left_out)]
@@ -186,11 +178,6 @@ class LanguageServer(Server):
         return problems
 
 
-def is_private(share: Share) -> bool:
-    """Says whether a study starts this launch, so that no one else may reach it."""
-    return share.for_trial or share.rehearsal
-
-
 def _paths(value: str) -> list[str]:
     return [path for path in value.split(",") if path]
 
@@ -206,9 +193,9 @@ def _check(spec: ServerSpec, arguments: Arguments) -> None:
                 f"server.args: {word!r} is several words in one.",
                 "Give each flag and each value as an item of its own.",
             )
-    for each in arguments.with_role("ours"):
+    if ours := arguments.with_role("ours"):
         raise BadInput(
-            f"server.args: {each.words[0].partition('=')[0]} chooses the model.",
+            f"server.args: {ours[0].words[0].partition('=')[0]} chooses the model.",
             "Leave it out, and give a local copy with --model.",
         )
     for each in arguments.with_role("file"):

@@ -10,7 +10,6 @@ from autotune.host.machine.container_facts import ContainerFacts
 from autotune.host.machine.processes import status_of
 from autotune.host.root import read_or_empty
 from autotune.servers.live.process import program_index
-from autotune.servers.server import on_host
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Subject:
         mounted = any(Path(path).is_relative_to(m.target) for m in self.container.spec.mounts)
         with suppress(OSError):
             if mounted or os.path.samefile(path, self.through_proc(path)):
-                return on_host(path, self.container.spec)
+                return self.container.spec.on_host(path)
         return None
 
     def through_proc(self, path: str) -> str:

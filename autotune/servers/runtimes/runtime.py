@@ -17,8 +17,9 @@ from autotune.servers import demos
 from autotune.servers.causes import Cause
 from autotune.servers.kind import Kind
 from autotune.servers.model_files import ModelFiles
+from autotune.servers.refusals import refuse_remote
 from autotune.servers.runtimes.tuned_module import TunedModule
-from autotune.servers.server import Engine, refuse_remote
+from autotune.servers.server import Engine
 
 _SAMPLED_BYTES = 2**16
 

@@ -9,9 +9,8 @@ from autotune.files.tokens import Span
 from autotune.servers.demos import Demo
 from autotune.servers.kind import Fit, ImageFacts, Kind
 from autotune.servers.kinds.llama_cpp.knobs import llama_knobs
-from autotune.servers.language.server import ANY_DEMAND
 from autotune.servers.live.reader import LiveReader
-from autotune.servers.server import Parser, Server, parsers_of
+from autotune.servers.server import ANY_DEMAND, Parser, Server, parsers_of
 
 PROGRAM = "llama-server"
 REPOSITORY = "ghcr.io/ggml-org/llama.cpp"

@@ -35,16 +35,10 @@ from autotune.servers.kinds.llama_cpp.log import explain
 from autotune.servers.kinds.llama_cpp.model import Model, read_model
 from autotune.servers.kinds.llama_cpp.slots import Slots
 from autotune.servers.language.flags import Flag
-from autotune.servers.language.server import LanguageServer, is_private
-from autotune.servers.server import (
-    LANGUAGE_START_S,
-    Demand,
-    Room,
-    Share,
-    find_binary,
-    refuse_remote,
-    without_inert,
-)
+from autotune.servers.language.server import LanguageServer
+from autotune.servers.programs import find_binary
+from autotune.servers.refusals import refuse_remote
+from autotune.servers.server import LANGUAGE_START_S, Demand, Room, Share
 from autotune.units import counted, format_size
 
 GET_THE_SERVER = (
@@ -137,7 +131,7 @@ class LlamaCpp(LanguageServer):
 
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         guesses = llama_guesses(cpus, demand)
-        return [without_inert(self, guess) for guess in guesses]
+        return [self.without_inert(guess) for guess in guesses]
 
     def flag_words(self, name: str, value: Value) -> list[str]:
         if name == FLASH_ATTN and isinstance(value, bool):
@@ -157,7 +151,7 @@ class LlamaCpp(LanguageServer):
             changed[DIALECT.knobs[THREADS]] = self.flag_words(THREADS, cores)
         process = Process(
             argv=(self._program, *MODEL.words(str(self._file)), *self.flags(changed, share)),
-            env={"LLAMA_OFFLINE": "1"} if is_private(share) else {},
+            env={"LLAMA_OFFLINE": "1"} if share.is_private else {},
             directory="/",
         )
         parts = self._model.parts if self._file.exists() else (self._file,)

@@ -19,7 +19,7 @@ from autotune.servers.model_files import named_from
 from autotune.servers.onnx_model import external_data, read_signature
 from autotune.servers.runtimes.runtime import Runtime
 from autotune.servers.runtimes.tuned_module import MOST_THREADS, rows_knob, splits
-from autotune.servers.server import Demand, Share
+from autotune.servers.server import ANY_DEMAND, Demand, Share
 
 INTRA_OP, INTER_OP = "intra_op_num_threads", "inter_op_num_threads"
 MODE, LEVEL, ARENA = "execution_mode", "graph_optimization_level", "enable_cpu_mem_arena"
@@ -77,7 +77,7 @@ def onnx_knobs(cpus: int, cores: int, demand: Demand, gpus: int) -> list[Knob]:
     ]
 
 
-KNOBS = {knob.name: knob for knob in onnx_knobs(1, 1, Demand(1, 1, 1), 1)}
+KNOBS = {knob.name: knob for knob in onnx_knobs(1, 1, ANY_DEMAND, 1)}
 
 
 class OnnxRuntime(Runtime):

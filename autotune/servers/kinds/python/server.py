@@ -35,7 +35,7 @@ from autotune.servers.model_files import ModelFiles
 from autotune.servers.named_files import named_files
 from autotune.servers.runtimes.module import ENGINES
 from autotune.servers.runtimes.tuned_module import TunedModule, rows_knob, splits
-from autotune.servers.server import Demand, Engine, Share
+from autotune.servers.server import ANY_DEMAND, Demand, Engine, Share
 
 _START = str(ENGINES / "functions" / "start.py")
 # The tuner's pipes move aside before the interpreter starts, since even its start may print.
@@ -124,7 +124,7 @@ class PythonFunction(TunedModule):
         return Process(argv, directory=self._directory)
 
     def check_code(self, settings: Mapping[str, Value] | None) -> None:
-        share = Share(1, Demand(1, 1, 1), for_trial=True)
+        share = Share(1, ANY_DEMAND, for_trial=True)
         launch = self.launch(settings or {}, share)
         process = self._worker(self.module_path, "find" if settings is None else "fit")
         spec = self.spec

@@ -8,7 +8,8 @@ from autotune.knobs import BATCH_LIMIT, EXECUTION_SIZE
 from autotune.launch import Symbol, Template
 from autotune.servers.kinds.tfserving.batching import TUNED
 from autotune.servers.kinds.tfserving.knobs import INTER_OP, INTRA_OP
-from autotune.servers.server import NO_TLS, Port, Share, refuse_relative, whole_flag
+from autotune.servers.refusals import NO_TLS, refuse_relative, whole_flag
+from autotune.servers.server import Port, Share
 
 EMBEDDED_MODULE = "autotune.engines.tfserving"
 SESSION = "tensorflow_session_parallelism"
@@ -113,7 +114,7 @@ class TfServingArgs:
         `new_batching` says that it batches otherwise than the user's own file does.
         """
         flags: dict[str, Template] = dict(self.flags)
-        if share.for_trial or share.rehearsal:
+        if share.is_private:
             for name in (SOCKET, *_TLS):  # the server would replace the live one's socket
                 flags.pop(name, None)
             flags[_RETRIES] = "0"  # or a broken model takes five minutes to fail

@@ -26,9 +26,7 @@ class Layout:
     flags: list[Template] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
-    mirrors: dict[str, Mirror] = field(
-        default_factory=dict
-    )  # by the name that a model is served as
+    mirrors: dict[str, Mirror] = field(default_factory=dict)  # by each model's served name
 
 
 @dataclass(frozen=True)

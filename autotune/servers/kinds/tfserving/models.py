@@ -19,7 +19,6 @@ from autotune.servers.kinds.tfserving.mirror import Mirror
 from autotune.servers.pbtxt.file import LARGEST, ProtoFile, Remark, as_error, read_as_saved, refuse
 from autotune.servers.pbtxt.reading import Dialect, read_message
 from autotune.servers.pbtxt.schema import one_line
-from autotune.servers.server import on_host
 
 _EXAMPLE = 'model_config_list { config { name: "ranker" base_path: "/models/ranker" } }'
 _DIALECT = Dialect(
@@ -224,7 +223,7 @@ def open_models(spec: ServerSpec) -> tuple[Models, str | None]:
     if path:
         models = Models(parse_models(read_as_saved(Path(path)), Path(path)), name)
         # The text of a resolved spec has been through both.
-        models.move(lambda base: on_host(base, spec.container))
+        models.move(spec.container.on_host)
         models.anchor(Path(path).parent)
     elif own.models_config:
         file = parse_models(own.models_config, Path("server.models_config"))

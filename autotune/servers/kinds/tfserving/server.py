@@ -60,7 +60,10 @@ from autotune.servers.kinds.tfserving.starting import check_base_paths, label_fl
 from autotune.servers.model_files import ModelFiles, files_in, named_from
 from autotune.servers.pbtxt.file import ProtoFile, read_as_saved
 from autotune.servers.pbtxt.schema import one_line
+from autotune.servers.programs import find_binary, wants_embedded
+from autotune.servers.refusals import refuse_remote, refused_above
 from autotune.servers.server import (
+    ANY_DEMAND,
     Batches,
     Demand,
     Engine,
@@ -69,12 +72,6 @@ from autotune.servers.server import (
     Server,
     Share,
     default_concurrency,
-    find_binary,
-    refuse_inert,
-    refuse_remote,
-    refused_above,
-    wants_embedded,
-    without_inert,
 )
 
 GET_THE_SERVER = (
@@ -85,7 +82,7 @@ GET_THE_SERVER = (
 _EMBEDDED = (sys.executable, "-m", EMBEDDED_MODULE)
 _MODELS_FILE = "models.config"
 _EMBEDDED_ADDRESS = "AUTOTUNE_EMBEDDED_ADDRESS"  # the engine reads it, as no flag gives one
-_ANY_SHARE = Share(1, Demand(rows=1, in_flight=1, concurrency=1), for_trial=False)
+_ANY_SHARE = Share(1, ANY_DEMAND, for_trial=False)
 
 
 class TfServing(Server):
@@ -261,11 +258,11 @@ class TfServing(Server):
 
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         guesses = tfserving_guesses(cpus, self._with_max_rows(demand), self._can_batch())
-        kept = (without_inert(self, guess) for guess in guesses)
+        kept = (self.without_inert(guess) for guess in guesses)
         return list(filter(None, kept))
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
-        refuse_inert(self, settings)
+        self.refuse_inert(settings)
         values, today = self._values(settings, share), self._values({}, share)
         new_batching = self._batcher.is_new(values, today)
         name, layout = self.target.model_name, Layout()
@@ -297,7 +294,7 @@ class TfServing(Server):
         )
         others = (each.base_path for each in self._models.others if os.path.isdir(each.base_path))
         launch = Launch((process,), layout.files, layout.links, reads=(str(self._base), *others))
-        private = share.for_trial or share.rehearsal
+        private = share.is_private
         models = self._models.text(name, self._base, private, layout.mirrors)
         if layout.mirrors:
             return replace(launch, templates={_MODELS_FILE: models})

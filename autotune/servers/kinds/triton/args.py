@@ -16,7 +16,8 @@ from autotune.servers.kinds.triton.flags import (
 )
 from autotune.servers.kinds.triton.knobs import THREADS
 from autotune.servers.kinds.triton.models import ONNX, Model
-from autotune.servers.server import NO_TLS, Share, refuse_relative
+from autotune.servers.refusals import NO_TLS, refuse_relative
+from autotune.servers.server import Share
 
 TAKEN = {REPOSITORY: "server.repositories", "load-model": "server.load_models"}
 # No server that a study starts gets these. They would write the live server's files, answer from
@@ -83,7 +84,7 @@ class TritonArgs:
     def words(self, share: Share) -> list[str]:
         """Returns the user's flags that a launch keeps, without the ports."""
         flags = [flag for flag in self.flags if flag.name not in _PORT_FLAGS]
-        if share.for_trial or share.rehearsal:
+        if share.is_private:
             flags = [flag for flag in flags if not _is_live_only(flag)]
         if share.for_trial:
             flags = [flag for flag in flags if flag.name not in _NOT_IN_TRIALS]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.servers.kinds.triton.backends import Backend, Completes
-from autotune.servers.server import whole_flag
+from autotune.servers.refusals import whole_flag
 
 NO_COMPLETION = "disable-auto-complete-config"
 DEFAULT_LIMIT = "default-max-batch-size"

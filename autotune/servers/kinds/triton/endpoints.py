@@ -3,16 +3,17 @@
 import secrets
 from collections.abc import Sequence
 
+from autotune.host.machine.listener import LOOPBACK
 from autotune.launch import Symbol, Template
 from autotune.servers.kinds.triton.flags import Flag, is_on, last_of
-from autotune.servers.server import Port, Share, whole_flag
+from autotune.servers.refusals import whole_flag
+from autotune.servers.server import Port, Share
 
 PROTOCOLS = {"kserve-grpc": "grpc", "kserve-http": "http"}
 PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}  # open unless a flag closes them
 _CLOUD_PORTS = {"sagemaker": 8080, "vertex-ai": 8080}  # closed by default; no flag gives an address
 ENDPOINTS = PORTS | _CLOUD_PORTS
 PORT_STEP = 10
-LOOPBACK = "127.0.0.1"
 EXPLICIT = "--model-control-mode=explicit"
 _RESTRICTS = {"grpc": "grpc-restricted-protocol", "http": "http-restricted-api"}
 _EVERYWHERE = ("", "0.0.0.0", "::", "[::]")

@@ -11,10 +11,9 @@ from autotune.knobs import BATCH_LIMIT, Value, spell
 from autotune.load.protocols.control import call_grpc, get_json, reading_answer
 from autotune.load.protocols.protocol import Target
 from autotune.servers.kinds.triton.instances import CPU
-from autotune.servers.kinds.triton.knobs import BATCHING, DELAY, device_of
+from autotune.servers.kinds.triton.knobs import BATCHING, DELAY, PREFERRED, device_of
 
 TIMEOUT_S = 30
-_PREFERRED = "preferred_batch_size"
 _CONFIG_CALL = "/inference.GRPCInferenceService/ModelConfig"
 
 
@@ -63,7 +62,7 @@ def _batching_of(config: ModelConfig) -> dict[str, Value]:
         BATCHING: config.HasField(BATCHING),
         BATCH_LIMIT: config.max_batch_size,
         DELAY: batcher.max_queue_delay_microseconds,
-        _PREFERRED: str(sorted(set(batcher.preferred_batch_size))),
+        PREFERRED: str(sorted(set(batcher.preferred_batch_size))),
     }
 
 
@@ -73,7 +72,7 @@ def _stated_in(config: ModelConfig) -> dict[str, Value]:
         BATCHING: config.HasField(BATCHING),
         BATCH_LIMIT: config.max_batch_size > 0,
         DELAY: config.HasField(BATCHING),
-        _PREFERRED: bool(config.dynamic_batching.preferred_batch_size),
+        PREFERRED: bool(config.dynamic_batching.preferred_batch_size),
     }
     return {name: value for name, value in _batching_of(config).items() if is_stated[name]}
 

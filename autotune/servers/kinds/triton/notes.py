@@ -19,7 +19,7 @@ from autotune.servers.kinds.triton.knobs import (
 )
 from autotune.servers.kinds.triton.lineup import Lineup
 from autotune.servers.kinds.triton.models import Model
-from autotune.servers.server import refused_above
+from autotune.servers.refusals import refused_above
 from autotune.units import counted
 
 

@@ -16,7 +16,8 @@ from autotune.servers.kinds.triton.keys import keys_in
 from autotune.servers.kinds.triton.kind import PROGRAM
 from autotune.servers.kinds.triton.models import ONNX, Model
 from autotune.servers.kinds.triton.wheel import VERSION, Wheel, why_not_here
-from autotune.servers.server import Engine, find_binary, wants_embedded
+from autotune.servers.programs import find_binary, wants_embedded
+from autotune.servers.server import Engine
 
 MODELS = "models"  # the generated repository, among a launch's files
 ONNX_BACKEND = Path(__file__).parents[3] / "engines" / "triton" / "onnx_backend.py"

@@ -17,7 +17,6 @@ from autotune.servers.kinds.triton.folder import find_model
 from autotune.servers.kinds.triton.opening import lookup_of
 from autotune.servers.kinds.triton.program import MODELS
 from autotune.servers.kinds.triton.surroundings import Entry
-from autotune.servers.server import on_host
 
 STRATEGY = "TRITON_BATCH_STRATEGY_PATH"
 USUAL_STRATEGY = "batchstrategy.so"  # what Triton looks for in a model that names none
@@ -91,7 +90,7 @@ class Repository:
             return None
         start = self.spec.container.workdir or self.spec.directory or "/"
         path = os.path.join(start, config.parameters[STRATEGY].string_value)
-        library = Path(on_host(os.path.normpath(path), self.spec.container))
+        library = Path(self.spec.container.on_host(os.path.normpath(path)))
         rivals = (each for each in folder.glob(f"[0-9]*/{USUAL_STRATEGY}") if each != library)
         return str(library) if _lies_in(library, folder) and not any(rivals) else None
 

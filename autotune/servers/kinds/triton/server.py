@@ -40,6 +40,7 @@ from autotune.servers.kinds.triton.tuned import (
 from autotune.servers.model_files import ModelFiles
 from autotune.servers.onnx_demos import ONNX_DEMOS
 from autotune.servers.pbtxt.file import refuse
+from autotune.servers.refusals import refuse_remote
 from autotune.servers.server import (
     Batches,
     Demand,
@@ -48,8 +49,6 @@ from autotune.servers.server import (
     Server,
     Share,
     default_concurrency,
-    refuse_inert,
-    refuse_remote,
 )
 
 
@@ -123,7 +122,7 @@ class Triton(Server):
         return self._knobs.guesses(cpus, demand)
 
     def launch(self, settings: Mapping[str, Value], share: Share) -> Launch:
-        refuse_inert(self, settings)
+        self.refuse_inert(settings)
         self._knobs.refuse_unowned(settings)
         configs = self._configs(settings, share)
         repository = self._repository(configs, share)
@@ -150,7 +149,7 @@ class Triton(Server):
             env=self._program.env(self.spec.env),
             gpus=() if self._program.hides_gpus else None,
             directory=directory or "/",
-            kill_at_once=share.for_trial or share.rehearsal,
+            kill_at_once=share.is_private,
             listens_everywhere=not share.for_trial and any(not p.host for p in self.ports()),
         )
         companions = {} if share.for_trial else self._companions(configs)
@@ -160,7 +159,7 @@ class Triton(Server):
         )
 
     def _repository(self, configs: Mapping[str, Tuned], share: Share) -> Repository:
-        repository = Repository(self.spec, shelter=share.for_trial or share.rehearsal)
+        repository = Repository(self.spec, shelter=share.is_private)
         for model in self._models:
             entries = list(model.entries)
             if model.name in self._lineup.asked and not share.for_trial:

@@ -8,9 +8,8 @@ from autotune.files.server_section import ServerSpec
 from autotune.host.root import Host
 from autotune.servers.kind import Examination, Fit, ImageFacts, Kind
 from autotune.servers.kinds.vllm.knobs import vllm_knobs
-from autotune.servers.language.server import ANY_DEMAND
 from autotune.servers.live.reader import LiveReader
-from autotune.servers.server import Parser, Server, parsers_of
+from autotune.servers.server import ANY_DEMAND, Parser, Server, parsers_of
 
 PROGRAM = "vllm"
 MODULE = "vllm.entrypoints.openai.api_server"  # an older way to start the same server

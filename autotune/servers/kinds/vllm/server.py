@@ -34,9 +34,11 @@ from autotune.servers.kinds.vllm.knobs import (
 from autotune.servers.kinds.vllm.log import explain
 from autotune.servers.kinds.vllm.memory import why_too_large
 from autotune.servers.kinds.vllm.model import Model, read_model
-from autotune.servers.language.server import LanguageServer, is_private
+from autotune.servers.language.server import LanguageServer
 from autotune.servers.model_files import files_in, named_from
-from autotune.servers.server import Demand, Room, Share, find_binary, refuse_remote, without_inert
+from autotune.servers.programs import find_binary
+from autotune.servers.refusals import refuse_remote
+from autotune.servers.server import Demand, Room, Share
 from autotune.units import parse_number
 
 GET_THE_SERVER = (
@@ -122,7 +124,7 @@ class Vllm(LanguageServer):
     def first_guesses(self, cpus: int, demand: Demand) -> list[Settings]:
         first: Settings = {EAGER: False} if self.today[EAGER] else {}
         guesses = (first | guess for guess in vllm_guesses(demand))
-        return [without_inert(self, guess) for guess in guesses]
+        return [self.without_inert(guess) for guess in guesses]
 
     def flag_words(self, name: str, value: Value) -> list[str]:
         if name in ZERO_IS_AUTOMATIC and not value:
@@ -137,7 +139,7 @@ class Vllm(LanguageServer):
                 f"{self._model.heads} attention heads do not divide among {split} GPUs"
             )
         env, cache = {}, None
-        if is_private(share):
+        if share.is_private:
             changed[CACHED_TOKENS] = CACHED_TOKENS.words(True)  # for the cached share
             env, cache = dict(_PRIVATE), self._compile_cache()
         if cache:
