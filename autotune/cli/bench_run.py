@@ -19,7 +19,8 @@ from autotune.load.drive.destinations import Listeners
 from autotune.load.drive.levels import LevelSeries
 from autotune.load.drive.run import LoadResult, run_load
 from autotune.load.mix import prepare_load
-from autotune.load.traffic import Traffic, fetch_signature
+from autotune.load.preparing import fetch_signature
+from autotune.load.traffic import Traffic
 from autotune.report.access import access_words
 from autotune.report.bench import as_csv, level_name, print_levels
 from autotune.report.bench_limits import (

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from autotune.errors import BadInput, Problem
 from autotune.files.load_section import LoadSpec, PartSpec
+from autotune.load.preparing import prepare
 from autotune.load.protocols.protocol import Target
 from autotune.load.tensors import Signature
-from autotune.load.traffic import Part, Traffic, prepare
+from autotune.load.traffic import Part, Traffic
 
 SignatureOf = Callable[[Target], Signature | None]
 

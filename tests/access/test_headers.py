@@ -9,10 +9,10 @@ from autotune.errors import BadInput
 from autotune.load.client.messages import Payload
 from autotune.load.client.one_call import send_one
 from autotune.load.drive.probe import Refused, probe
+from autotune.load.preparing import _protocol_for, fetch_signature, prepare
 from autotune.load.protocols.control import http_call, route_to
 from autotune.load.protocols.loading import has_finished_loading
 from autotune.load.protocols.protocol import NotReady
-from autotune.load.traffic import _protocol_for, fetch_signature, prepare
 from tests.access.support import KEY, KEY_HEADER, grpc_server
 from tests.load.servers import http_reply, http_server
 from tests.load.support import QUICK, bodies, plain_bench

@@ -16,8 +16,8 @@ from autotune.load.client.messages import Payload
 from autotune.load.client.one_call import send_one
 from autotune.load.client.pool import Pool
 from autotune.load.drive.probe import probe
+from autotune.load.preparing import fetch_signature, prepare
 from autotune.load.protocols.control import route_to
-from autotune.load.traffic import fetch_signature, prepare
 from tests.access.support import KEY_HEADER, grpc_server, uvicorn
 from tests.load.servers import http_reply
 from tests.load.support import QUICK, bodies, level

@@ -41,7 +41,7 @@ from autotune.host.root import open_host
 from autotune.load.drive.destinations import Listeners
 from autotune.load.drive.probe import probe
 from autotune.load.drive.run import run_load
-from autotune.load.traffic import prepare
+from autotune.load.preparing import prepare
 from autotune.servers.assemble import assemble
 from autotune.servers.cache import make_once
 from autotune.servers.catalog import kind_named

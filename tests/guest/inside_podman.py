@@ -15,7 +15,8 @@ from autotune.deploy.profiles import load_profile
 from autotune.errors import AutotuneError
 from autotune.host.machine.container_facts import inspect_container
 from autotune.host.root import open_host
-from autotune.load.traffic import Target, fetch_signature
+from autotune.load.preparing import fetch_signature
+from autotune.load.traffic import Target
 from tests.containers.engine import HERE, script
 from tests.containers.support import IMAGE, seen_in, stub_server, trial, trial_launch
 from tests.host.trees import wait_until

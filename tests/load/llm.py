@@ -18,7 +18,8 @@ from autotune.load.client.messages import Job, Route
 from autotune.load.client.pool import codec_maker
 from autotune.load.drive import recorder, stages
 from autotune.load.drive.run import run_load
-from autotune.load.traffic import Target, prepare
+from autotune.load.preparing import prepare
+from autotune.load.traffic import Target
 from tests import llm_server
 from tests.load import simulation
 from tests.support import autotune_json

@@ -5,7 +5,8 @@ from pathlib import Path
 from autotune.files.load_section import LoadSpec
 from autotune.load.drive.destinations import Destination, Listeners
 from autotune.load.drive.run import run_load
-from autotune.load.traffic import Target, prepare
+from autotune.load.preparing import prepare
+from autotune.load.traffic import Target
 from tests.support import DATA, autotune_json
 
 QUICK = ("--warmup", "0s", "--duration", "0.2s")

@@ -14,8 +14,9 @@ import psutil
 import pytest
 
 from autotune.load.drive.probe import Refused, probe
+from autotune.load.preparing import fetch_signature
 from autotune.load.protocols.protocol import NotReady
-from autotune.load.traffic import Target, fetch_signature
+from autotune.load.traffic import Target
 from tests.load.servers import after, http_reply, http_server, own_port, quick_server
 from tests.load.simulation import Simulation
 from tests.load.support import QUICK, level, load, plain_bench, plain_traffic

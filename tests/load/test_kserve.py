@@ -11,8 +11,9 @@ import pytest
 from autotune.errors import BadInput
 from autotune.files.load_section import LoadSpec
 from autotune.load.drive.probe import Refused, probe
+from autotune.load.preparing import fetch_signature, prepare
 from autotune.load.protocols.protocol import NotReady
-from autotune.load.traffic import Target, fetch_signature, prepare
+from autotune.load.traffic import Target
 from tests import triton_wheel
 from tests.load.servers import http_reply, http_server
 from tests.load.support import QUICK, load

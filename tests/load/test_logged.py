@@ -11,10 +11,11 @@ from tritonclient.grpc import service_pb2
 from autotune.errors import BadInput
 from autotune.files.load_section import LoadSpec
 from autotune.load.inputs.bodies import read_bodies
+from autotune.load.preparing import prepare
 from autotune.load.protocols.tf_protos import predict_pb2
 from autotune.load.protocols.tf_tensors import from_proto
 from autotune.load.tensors import Signature, TensorSpec, from_bfloat16, raw_values
-from autotune.load.traffic import Target, prepare
+from autotune.load.traffic import Target
 from autotune.servers.onnx_model import read_signature
 from tests.load.logs import bodies_file, example, floats, log_file
 from tests.load.servers import http_reply, http_server

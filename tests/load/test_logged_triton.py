@@ -7,7 +7,8 @@ import pytest
 from autotune.errors import BadInput
 from autotune.files.load_section import LoadSpec
 from autotune.load.drive.probe import probe
-from autotune.load.traffic import Target, fetch_signature, prepare
+from autotune.load.preparing import fetch_signature, prepare
+from autotune.load.traffic import Target
 from tests import triton_wheel
 from tests.load import triton as fixtures
 from tests.load.logs import bodies_file

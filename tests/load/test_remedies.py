@@ -7,11 +7,11 @@ import pytest
 
 from autotune.files.load_section import LoadSpec
 from autotune.load.drive.probe import Refused, probe
+from autotune.load.preparing import fetch_signature, prepare
 from autotune.load.protocols.loading import has_finished_loading
 from autotune.load.protocols.protocol import NeverReady, NotReady, Target
 from autotune.load.protocols.tf_protos import get_model_status_pb2
 from autotune.load.replies.remedies import remedy_for
-from autotune.load.traffic import fetch_signature, prepare
 from tests.load.servers import grpc_server, http_reply, http_server
 from tests.load.support import QUICK, captured, plain_bench, plain_traffic
 from tests.servers.faulty_models import FAULTS

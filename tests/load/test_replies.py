@@ -18,11 +18,12 @@ from autotune.load.drive import probe as probing
 from autotune.load.drive import sorter as sorting
 from autotune.load.drive.probe import Refused, probe
 from autotune.load.drive.sorter import Sorter
+from autotune.load.preparing import prepare
 from autotune.load.protocols.protocol import NotReady
 from autotune.load.replies import kept
 from autotune.load.replies.parts import size_of
 from autotune.load.tensors import Signature, TensorSpec
-from autotune.load.traffic import Target, prepare
+from autotune.load.traffic import Target
 from autotune.study.modes.replies import answers_in
 from autotune.study.runs import answers_file
 from autotune.study.runs.answers import Answers

@@ -11,11 +11,12 @@ from tritonclient.grpc import service_pb2
 from autotune.files.load_section import LoadSpec
 from autotune.load.client.stamps import Requests, distinct_requests
 from autotune.load.drive.probe import probe
+from autotune.load.preparing import prepare
 from autotune.load.protocols.kserve import Sequences, output_from
 from autotune.load.protocols.tf_protos import predict_pb2
 from autotune.load.protocols.tf_tensors import from_proto
 from autotune.load.tensors import NUMPY_TYPES, Signature, TensorSpec
-from autotune.load.traffic import Target, prepare
+from autotune.load.traffic import Target
 from autotune.study.modes.replies import answers_in
 from autotune.study.runs.answers import Answers
 from tests.load.servers import grpc_server, http_reply, http_server

@@ -12,11 +12,12 @@ import pytest
 from autotune.errors import BadInput
 from autotune.files.load_section import LoadSpec
 from autotune.load.drive.probe import Refused, probe
+from autotune.load.preparing import fetch_signature, prepare
 from autotune.load.protocols.protocol import NotReady
 from autotune.load.protocols.tf_protos import predict_pb2, tensor_pb2
 from autotune.load.protocols.tf_tensors import fill_proto, from_proto
 from autotune.load.tensors import NUMPY_TYPES, TensorSpec
-from autotune.load.traffic import Target, fetch_signature, prepare
+from autotune.load.traffic import Target
 from tests.load.servers import grpc_server, http_reply, http_server
 from tests.load.support import QUICK, captured, load
 from tests.servers.test_engine import serving

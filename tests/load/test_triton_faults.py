@@ -11,10 +11,10 @@ import pytest
 from autotune.files.load_section import LoadSpec
 from autotune.host.machine.listener import listeners
 from autotune.load.drive.probe import Refused, probe
+from autotune.load.preparing import fetch_signature, prepare
 from autotune.load.protocols.control import http_call
 from autotune.load.protocols.loading import has_finished_loading
 from autotune.load.protocols.protocol import NeverReady, NotServed, Target
-from autotune.load.traffic import fetch_signature, prepare
 from tests import triton_wheel
 from tests.host.trees import wait_until
 from tests.load.servers import free_ports

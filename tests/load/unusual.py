@@ -10,7 +10,8 @@ import pytest
 
 from autotune.files.load_section import LoadSpec
 from autotune.load.drive.probe import probe
-from autotune.load.traffic import Target, fetch_signature, prepare
+from autotune.load.preparing import fetch_signature, prepare
+from autotune.load.traffic import Target
 from tests.load.logs import bodies_file, example, floats, log_file
 from tests.load.support import load
 

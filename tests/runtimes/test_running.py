@@ -19,7 +19,7 @@ from autotune.launch import MemoryPolicy
 from autotune.load.drive.destinations import RuntimeWorkers
 from autotune.load.drive.probe import probe_worker
 from autotune.load.drive.run import run_load
-from autotune.load.traffic import prepare
+from autotune.load.preparing import prepare
 from autotune.servers.assemble import assemble
 from autotune.servers.server import Share
 from tests.host.trees import host_at

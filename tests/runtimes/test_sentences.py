@@ -9,7 +9,7 @@ import pytest
 from autotune.errors import BadInput
 from autotune.files.load_section import LoadSpec
 from autotune.load.inputs.sentences import POOL
-from autotune.load.traffic import prepare
+from autotune.load.preparing import prepare
 from tests.runtimes.support import WORDS, hollow_translator, opened
 
 

@@ -19,8 +19,9 @@ import pytest
 from google.protobuf import text_format
 
 from autotune.load.drive.probe import probe
+from autotune.load.preparing import prepare
 from autotune.load.protocols.tf_protos import get_model_metadata_pb2, predict_pb2, types_pb2
-from autotune.load.traffic import Target, prepare
+from autotune.load.traffic import Target
 from autotune.servers.catalog import kind_named
 from autotune.servers.demos import find_demo
 from autotune.servers.kinds.tfserving.log import explain

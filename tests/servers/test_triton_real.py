@@ -22,9 +22,9 @@ from autotune.host.machine.topology import read_topology
 from autotune.host.owner import owning
 from autotune.load.drive.destinations import Listeners
 from autotune.load.drive.run import run_load
+from autotune.load.preparing import fetch_signature, prepare
 from autotune.load.protocols.control import get_json
 from autotune.load.protocols.protocol import NotReady
-from autotune.load.traffic import fetch_signature, prepare
 from autotune.servers.assemble import assemble
 from autotune.servers.kinds.triton.log import explain
 from autotune.servers.kinds.triton.program import ONNX_BACKEND

@@ -7,8 +7,9 @@ import pytest
 from tritonclient.grpc import service_pb2
 
 from autotune.files.load_section import LoadSpec
+from autotune.load.preparing import prepare
 from autotune.load.tensors import Signature, TensorSpec
-from autotune.load.traffic import Target, prepare
+from autotune.load.traffic import Target
 from autotune.study.modes.replies import answers_in
 from autotune.study.objectives.bulk.largest_batch import longest_only
 from autotune.study.runs.answers import Answers

@@ -16,7 +16,13 @@ import psutil
 from autotune.errors import AutotuneError, BadInput, DoesNotFit
 from autotune.host.machine.container_engine import ContainerEngine, find_engines
 from autotune.host.machine.container_facts import inspect_image
-from autotune.host.machine.listener import free_ports, listeners, sockets_of, tcp_listeners
+from autotune.host.machine.listener import (
+    free_ports,
+    listeners,
+    shares_our_network,
+    sockets_of,
+    tcp_listeners,
+)
 from autotune.host.machine.network import join_network_of
 from autotune.host.machine.processes import (
     MARK_VARIABLE,
@@ -202,7 +208,7 @@ class RunningContainers(Running):
 
 def _has_another_network(pid: int) -> bool:
     try:
-        return os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/thread-self/ns/net")
+        return not shares_our_network(pid)
     except OSError:  # it has ended, or it is root's, whose engine is not rootless
         return False
 

@@ -198,13 +198,11 @@ class Running:
 
         A runtime may pin its own threads, and is then not stopped by the mask it inherited.
         """
-        with self._mutex:
-            living = set(self._family.members())
-            replicas = [
-                (child.process.cpus, self._family.of(self._leader(child)) & living)
-                for child in self._children
-            ]
-        return next(filter(None, (strays_of(pids, cpus) for cpus, pids in replicas if cpus)), None)
+        for replica, child in enumerate(self._children):
+            cpus = child.process.cpus
+            if cpus and (strays := strays_of(self.processes_of(replica), cpus)):
+                return strays
+        return None
 
     def processes_of(self, replica: int) -> set[int]:
         """Returns the living processes of one replica."""

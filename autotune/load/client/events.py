@@ -7,9 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from autotune.load.client import messages
-from autotune.load.client.messages import StreamTimes
-
-Fault = tuple[str, str]  # the kind of error, and the words for it
+from autotune.load.client.messages import Fault, StreamTimes
 
 # A role, or an empty text, is no output: some servers send one before they have done any work.
 _OUTPUTS = ("content", "reasoning", "reasoning_content", "tool_calls", "function_call", "refusal")

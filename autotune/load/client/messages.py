@@ -19,6 +19,8 @@ TLS_FAILED = "TLS error"
 STREAM_ERROR = "error in the stream"
 SHORT = "short reply"
 
+Fault = tuple[str, str]  # the kind of error, and the words for it
+
 MOST_LATE_S = 3.0  # an open loop gives up on a request that it cannot send by then
 SMALL_BYTES = 2**14  # a reply up to this size is never passed over for want of memory or time
 LATE_S = 0.005  # a send that leaves later than this after its time counts as late

@@ -4,10 +4,10 @@ import time
 from contextlib import closing
 
 from autotune.load.client.codec import Call
-from autotune.load.client.messages import Payload, Route
+from autotune.load.client.messages import Fault, Payload, Route
 from autotune.load.client.pool import Pool
 
-Ending = bytes | tuple[str, str]  # a reply, or the kind of its failure and the words for it
+Ending = bytes | Fault  # a reply, or why there is none
 
 
 class _Sink:

@@ -8,13 +8,13 @@ from decimal import Decimal
 from autotune import units
 from autotune.errors import AutotuneError, BadInput, RunFailed
 from autotune.files.load_section import LEAST_RATE, MOST_CONCURRENCY, MOST_RATE, LoadSpec
-from autotune.load.client.messages import MALFORMED
+from autotune.load.client.messages import MALFORMED, Fault
 from autotune.load.drive.probe import refusal, try_request
 from autotune.load.drive.run import LoadResult
 from autotune.load.measure.steady import Steadiness
 from autotune.load.protocols.protocol import NotReady
 from autotune.load.replies.remedies import Blame, remedies_for, remedy_for
-from autotune.load.traffic import Fault, Traffic
+from autotune.load.traffic import Traffic
 from autotune.measurement import Measurement
 
 MOST_LEVELS = 1000

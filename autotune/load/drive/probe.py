@@ -6,14 +6,14 @@ from socket import socket
 
 from autotune.errors import BadInput
 from autotune.load.client import messages
-from autotune.load.client.messages import Try
+from autotune.load.client.messages import Fault, Try
 from autotune.load.client.one_call import send_one
 from autotune.load.drive.workers import Pipes, call_once
 from autotune.load.protocols import control
-from autotune.load.protocols.protocol import NotReady, plain_words
+from autotune.load.protocols.protocol import NotReady, fault_text, plain_words
 from autotune.load.replies.outlines import ERROR_REPLY
 from autotune.load.replies.remedies import Blame, remedy_for
-from autotune.load.traffic import Fault, Traffic
+from autotune.load.traffic import Traffic
 
 _TEMPORARY_FAULTS = ("UNAVAILABLE", "HTTP 503", "HTTP 502", messages.CLOSED)
 _SENT_AS_SUCCESS = (ERROR_REPLY, messages.MALFORMED, messages.EMPTY)
@@ -63,7 +63,7 @@ def _lacks_model(kind: str, words: str) -> bool:
 
 def refusal(traffic: Traffic, fault: Fault) -> Refused:
     """Makes the error for a first request that failed, with the remedy that fits the fault."""
-    said = ": ".join(filter(None, fault)).rstrip(".")
+    said = fault_text(*fault)
     remedy = "Give requests that the model takes with --input-data."
     if known := remedy_for(*fault):
         remedy = known.text
@@ -79,7 +79,7 @@ def probe_again(traffic: Traffic, address: str, timeout: float, over: socket | N
     fault = try_request(traffic, address, timeout, over)
     traffic.history.sent = 0
     if fault:
-        raise NotReady(f"One answers {': '.join(filter(None, fault)).rstrip('.')}.")
+        raise NotReady(f"One answers {fault_text(*fault)}.")
 
 
 def probe_worker(traffic: Traffic, pipes: Pipes, timeout: float) -> None:

@@ -16,6 +16,7 @@ from autotune.load.protocols.logged import (
     TF_REST,
     Logged,
     fields_of,
+    holds_named_tensors,
 )
 from autotune.load.protocols.tf_protos import input_pb2
 from autotune.load.tensors import HALVES, Array, Signature, TensorSpec
@@ -49,10 +50,6 @@ def read_body(body: Any, text: str, signature: Signature) -> Request:
     return _from_predict(body, written, signature)
 
 
-def _is_named(value: Any) -> bool:
-    return isinstance(value, dict) and list(value) != ["b64"]
-
-
 def _has_name(value: Any) -> bool:
     return isinstance(value, dict) and "name" in value
 
@@ -73,7 +70,7 @@ def _from_predict(body: dict[str, Any], written: bytes, signature: Signature) ->
     fields, names = fields_of(_without(body, *FORMS)), [spec.name for spec in signature.inputs]
     if not names:
         raise Misfit("it gives no types, and the server names no input", request.SEND_AS_WRITTEN)
-    if not _is_named(values):
+    if not holds_named_tensors(values):
         if len(names) != 1:
             raise Misfit(f"its values have no names, but the model takes {', '.join(names)}")
         values = {names[0]: values}
@@ -91,7 +88,7 @@ def _from_predict(body: dict[str, Any], written: bytes, signature: Signature) ->
 def _by_column(instances: Any) -> Any:
     if not isinstance(instances, list) or not instances:
         raise Misfit("instances is not a list of one or more rows")
-    if not _is_named(instances[0]):
+    if not holds_named_tensors(instances[0]):
         return instances
     for number, row in enumerate(instances, start=1):
         if not isinstance(row, dict) or row.keys() != instances[0].keys():

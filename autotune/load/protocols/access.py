@@ -48,13 +48,18 @@ def access_for(
     host = next((sent.pop(name) for name in list(sent) if name.lower() == "host"), None)
     if grpc:
         _check_metadata(sent)
-    path = quote((prefix or "").strip("/"), safe=string.punctuation)
     return Access(
         headers=tuple(sent.items()),
         host=host,
         tls=_loaded(tls, host_name, grpc=grpc) if tls else None,
-        prefix=path and f"/{path}",
+        prefix=base_path(prefix),
     )
+
+
+def base_path(written: str | None) -> str:
+    """Gives a path as it is sent, with a slash only before it. It is empty if there is none."""
+    path = quote((written or "").strip("/"), safe=string.punctuation)
+    return f"/{path}" if path else ""
 
 
 def _expanded(name: str, written: str) -> str:

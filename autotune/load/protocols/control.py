@@ -26,12 +26,19 @@ from autotune.load.client.messages import (
 from autotune.load.client.one_call import send_one
 from autotune.load.client.tls import HUNG_UP, context_for, words_for
 from autotune.load.protocols.access import OPEN, Access
-from autotune.load.protocols.protocol import NeverReady, NotReady, NotServed, plain_words
+from autotune.load.protocols.protocol import (
+    NeverReady,
+    NotReady,
+    NotServed,
+    fault_text,
+    plain_words,
+)
 from autotune.load.replies.remedies import USE_TLS, WRONG_PROTOCOL, Blame, remedy_for
 from autotune.units import format_duration
 
 CHECK_SERVER = "Check that the server is running, and that the address and protocol are its own."
 CHECK_MODEL = "Check the model's name and version, the protocol, and that the model has loaded."
+KSERVE_SERVICE = "/inference.GRPCInferenceService"
 STARTING = re.compile("not ready|(is|still) (loading|starting)|warming", re.IGNORECASE)
 _MOST_BYTES = 2**24
 _HELLO_S = 1.0  # the wait for a handshake that only tells whether a server speaks TLS
@@ -103,7 +110,7 @@ def silent(address: str, timeout: float) -> NotReady:
 def not_served(address: str, status: str, words: str) -> NotReady:
     """Makes the error for a call about a model that failed. It blames the name only by default."""
     words = plain_words(words)
-    said = ": ".join(filter(None, (status, words.rstrip("."))))
+    said = fault_text(status, words)
     if remedy := remedy_for(status, words):
         error = NeverReady if remedy.blame is Blame.SETUP else NotReady
         return error(f"The server at {address} refused a call: {said}.", remedy.text)

@@ -8,12 +8,11 @@ from tritonclient.grpc import service_pb2
 
 from autotune.load.client.messages import Payload
 from autotune.load.protocols import kserve
-from autotune.load.protocols.control import call_grpc, reading_answer
+from autotune.load.protocols.control import KSERVE_SERVICE, call_grpc, reading_answer
 from autotune.load.protocols.logged import KSERVE_HTTP, NOT_LOGGED, Key, Logged
 from autotune.load.protocols.protocol import NotReady, Target, TensorProtocol
 from autotune.load.tensors import Signature, Tensors
 
-_SERVICE = "/inference.GRPCInferenceService"
 _PARAMETERS = {bool: "bool_param", float: "double_param", str: "string_param"}
 _HTTP_PARAMETERS = ("binary_data", "binary_data_output", "binary_data_size")
 
@@ -23,7 +22,7 @@ class KserveGrpc(TensorProtocol):
     filters_outputs = True
 
     def path(self) -> str:
-        return f"{_SERVICE}/ModelInfer"
+        return f"{KSERVE_SERVICE}/ModelInfer"
 
     def fetch_signature(self, address: str, timeout: float) -> Signature:
         metadata = self._ask(address, "ModelMetadata", timeout)
@@ -89,7 +88,7 @@ class KserveGrpc(TensorProtocol):
         request_type = getattr(service_pb2, f"{call}Request")
         request = request_type(name=self.target.model_name, version=self._version())
         reply_type = getattr(service_pb2, f"{call}Response")
-        method = f"{_SERVICE}/{call}"
+        method = f"{KSERVE_SERVICE}/{call}"
         reply = call_grpc(address, method, request, reply_type, timeout, self.target.access)
         return MessageToDict(reply, preserving_proto_field_name=True)
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from urllib.parse import quote
 
-from autotune.load.protocols.control import call_grpc, get_json, http_call
+from autotune.load.protocols.control import KSERVE_SERVICE, call_grpc, get_json, http_call
 from autotune.load.protocols.protocol import NotReady, NotServed, Target
 
-_KSERVE = "/inference.GRPCInferenceService"
 _MODEL_STATUS = "/tensorflow.serving.ModelService/GetModelStatus"
 _NOTHING_THERE = "/v2/no-such-route"
 # As Triton's repository and TF Serving name the states of a model.
@@ -54,10 +53,10 @@ def _kserve_grpc(target: Target, address: str, timeout: float) -> bool:
 
     ask = partial(call_grpc, address, timeout=timeout, access=target.access)
     request, reply_type = messages.ServerReadyRequest(), messages.ServerReadyResponse
-    if ask(f"{_KSERVE}/ServerReady", request, reply_type).ready:
+    if ask(f"{KSERVE_SERVICE}/ServerReady", request, reply_type).ready:
         return True
     request, reply_type = messages.RepositoryIndexRequest(), messages.RepositoryIndexResponse
-    index = ask(f"{_KSERVE}/RepositoryIndex", request, reply_type)
+    index = ask(f"{KSERVE_SERVICE}/RepositoryIndex", request, reply_type)
     return _at_rest(model.state for model in index.models)
 
 

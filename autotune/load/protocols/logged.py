@@ -56,3 +56,8 @@ def nested(fields: Fields) -> dict[str, Any]:
             place = place.setdefault(key, {})
         place[name] = value
     return document
+
+
+def holds_named_tensors(value: Any) -> bool:
+    """Says whether a value of TF Serving's JSON has tensors by name, and is not itself bytes."""
+    return isinstance(value, dict) and list(value) != ["b64"]

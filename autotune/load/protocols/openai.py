@@ -1,13 +1,11 @@
 """OpenAI's chat and completions routes, streamed. The client itself reads their replies."""
 
-import json
-import string
 from abc import abstractmethod
 from typing import Any
-from urllib.parse import quote
 
-from autotune.load.client.messages import Payload
-from autotune.load.protocols.protocol import Protocol, Target
+from autotune.load.client.messages import Fault, Payload
+from autotune.load.protocols.access import base_path
+from autotune.load.protocols.protocol import Protocol, Target, json_payload
 from autotune.load.replies.bodies import decode_body
 from autotune.load.tensors import Tensors
 
@@ -19,7 +17,6 @@ UNFORCED = (
     "sooner. Compare tokens a second, and not requests."
 )
 _FORCING = b'"ignore_eos":true,'
-_HEADERS = (("Content-Type", "application/json"),)
 
 
 class OpenAi(Protocol):
@@ -35,8 +32,7 @@ class OpenAi(Protocol):
 
     def path(self) -> str:
         """Takes the user's path as the whole route, or as a base URL with or without its /v1."""
-        given = quote((self.target.path or "").strip("/"), safe=string.punctuation)
-        given = f"/{given}" if given else ""
+        given = base_path(self.target.path)
         if given.partition("?")[0].endswith("/completions"):
             return given
         has_version = f"{self.target.access.prefix}{given}".endswith("/v1")
@@ -68,10 +64,9 @@ class OpenAi(Protocol):
             rest["model"] = self.target.model_name
         rest |= {"stream": True, "stream_options": {"include_usage": True}}
         rest[self.prompt_key] = rest.pop(self.prompt_key)
-        text = json.dumps(first | rest, separators=(",", ":"))
-        return Payload(text.encode(), _HEADERS, streamed=True)
+        return json_payload(first | rest)._replace(streamed=True)
 
-    def adapt(self, payloads: list[Payload], fault: tuple[str, str] | None) -> bool:
+    def adapt(self, payloads: list[Payload], fault: Fault | None) -> bool:
         """Stops forcing the length, if the server refuses that and has never taken it."""
         if self.can_force is not None:
             return False

@@ -8,16 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.load.client.messages import Payload, Route
+from autotune.load.client.messages import Route
 from autotune.load.client.one_call import send_one
 from autotune.load.protocols.control import get_json
-from autotune.load.protocols.protocol import NotReady, Protocol, plain_words
+from autotune.load.protocols.protocol import NotReady, Protocol, json_payload, plain_words
 
 TOKENS = 6  # of each reply. Only the later ones are read from the cache
 LIKELIEST = 5  # tokens at each step, which is the most that OpenAI's completions allow
 TIMEOUT_S = 300.0
 _TOO_LATE = "no answer came in time"
-_HEADERS = (("Content-Type", "application/json"),)
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 # Some have one likely ending, for a server that tells only its text. The others have many, and
@@ -126,8 +125,7 @@ class Examiner:
         if self.protocol.target.model_name:
             body["model"] = self.protocol.target.model_name
         path = _beside(self.route.path, "/chat/completions" if way.chat else "/completions")
-        payload = Payload(json.dumps(body).encode(), _HEADERS)
-        ending = send_one(self.route._replace(path=path), payload, TIMEOUT_S)
+        ending = send_one(self.route._replace(path=path), json_payload(body), TIMEOUT_S)
         if ending is None:
             return Prediction(fault=_TOO_LATE)
         if not isinstance(ending, bytes):

@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.errors import Problem, RunFailed
 from autotune.files.load_section import PartSpec
-from autotune.load.client.messages import Payload
+from autotune.load.client.messages import Fault, Payload
 from autotune.load.protocols.access import OPEN, Access
 from autotune.load.protocols.logged import NOT_LOGGED, PREDICT, Key, Logged
 from autotune.load.tensors import Signature, Tensors
@@ -74,7 +74,7 @@ class Protocol(ABC):
     def decode(self, reply: bytes) -> Tensors:
         """The outputs by name. ValueError if the reply is not whole."""
 
-    def adapt(self, payloads: list[Payload], fault: tuple[str, str] | None) -> bool:
+    def adapt(self, payloads: list[Payload], fault: Fault | None) -> bool:
         """Learns from how a probe ended, and says whether it has changed the payloads to suit."""
         return False
 
@@ -128,6 +128,11 @@ def json_payload(document: Any) -> Payload:
 
 def written_json(body: bytes) -> Payload:
     return Payload(body, (("Content-Type", "application/json"),))
+
+
+def fault_text(kind: str, words: str) -> str:
+    """Words a fault for the middle of a sentence."""
+    return ": ".join(filter(None, (kind, words.rstrip("."))))
 
 
 def plain_words(message: str) -> str:

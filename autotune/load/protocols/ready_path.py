@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from autotune.load.protocols.access import Access
 from autotune.load.protocols.control import http_call, not_served
-from autotune.load.protocols.protocol import NeverReady, NotReady, plain_words
+from autotune.load.protocols.protocol import NeverReady, NotReady, fault_text, plain_words
 
 # A route may come into being with its model, so one that is missing is given some time.
 LEAST_PATIENCE_S = 10.0
@@ -34,7 +34,7 @@ class ReadyPath:
         if 200 <= status < 300:
             return
         words = plain_words(body.decode(errors="replace"))
-        said = ": ".join(filter(None, (f"HTTP {status}", words.rstrip("."))))
+        said = fault_text(f"HTTP {status}", words)
         message = f"The server answers {self._path} with {said}."
         if status in (401, 403, 407):
             raise NeverReady(message, not_served(self._address, f"HTTP {status}", words).remedy)

@@ -20,6 +20,7 @@ from autotune.load.protocols.logged import (
     TF_REST,
     Key,
     Logged,
+    holds_named_tensors,
     nested,
 )
 from autotune.load.protocols.protocol import (
@@ -157,7 +158,7 @@ class TfServingRest(TensorProtocol):
         outputs = parts.get("outputs", _by_column(parts.get("predictions")))
         if outputs is None:
             raise ValueError(f"it holds no outputs: {reply[:200].decode(errors='replace')}")
-        return flattened(outputs, "" if _is_named(outputs) else UNNAMED)
+        return flattened(outputs, "" if holds_named_tensors(outputs) else UNNAMED)
 
     def _model_path(self) -> str:
         version = "" if self.target.version is None else f"/versions/{self.target.version}"
@@ -174,13 +175,9 @@ def _chosen(definitions: Mapping[str, Any], target: Target) -> Signature:
     return signature_from_def(definitions[name])
 
 
-def _is_named(value: Any) -> bool:
-    return isinstance(value, dict) and list(value) != ["b64"]
-
-
 def _by_column(predictions: Any) -> Any:
     """Turns the reply to `instances`, which has an object of outputs for each row, into columns."""
-    if not (isinstance(predictions, list) and predictions and _is_named(predictions[0])):
+    if not (isinstance(predictions, list) and predictions and holds_named_tensors(predictions[0])):
         return predictions
     try:
         return {name: [row[name] for row in predictions] for name in predictions[0]}

@@ -3,10 +3,9 @@
 import numpy as np
 
 from autotune.load.client import messages
+from autotune.load.client.messages import Fault
 from autotune.load.replies.parts import Part
 from autotune.load.tensors import NUMPY_TYPES, Array, Signature, Tensors
-
-Fault = tuple[str, str]  # the kind of error, and the words for it
 
 
 def signature_fault(outputs: Tensors, signature: Signature) -> Fault | None:

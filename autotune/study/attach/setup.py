@@ -20,8 +20,9 @@ from autotune.load.counters.series import NamedSeries
 from autotune.load.drive.client_limits import check_concurrency, connection_ceiling
 from autotune.load.inputs.prompts import with_lengths
 from autotune.load.mix import prepare_load
+from autotune.load.preparing import fetch_signature
 from autotune.load.protocols.access import Access
-from autotune.load.traffic import Target, Traffic, fetch_signature
+from autotune.load.traffic import Target, Traffic
 from autotune.servers.catalog import kind_by_name, kind_named
 from autotune.servers.live.process import argv_of, program_index
 from autotune.servers.server import Engine

@@ -13,8 +13,9 @@ from autotune.load.drive.probe import try_request
 from autotune.load.drive.run import run_load, usual_timeout
 from autotune.load.inputs.generate import guessed_shapes
 from autotune.load.mix import over_protocol
+from autotune.load.preparing import fetch_signature, prepare
 from autotune.load.protocols.protocol import NotReady
-from autotune.load.traffic import Target, Traffic, fetch_signature, prepare
+from autotune.load.traffic import Target, Traffic
 from autotune.measurement import Measurement
 from autotune.servers.server import Neighbour, Port
 from autotune.study.mode import Mode, Start

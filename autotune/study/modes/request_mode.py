@@ -16,9 +16,10 @@ from autotune.knobs import Settings
 from autotune.load.drive.destinations import Destination
 from autotune.load.drive.probe import Refused
 from autotune.load.mix import SignatureOf, naming, prepare_load
+from autotune.load.preparing import fetch_signature, prepare
 from autotune.load.protocols.protocol import NeverReady, NotReady
 from autotune.load.tensors import Signature
-from autotune.load.traffic import Target, Traffic, fetch_signature, prepare
+from autotune.load.traffic import Target, Traffic
 from autotune.servers.assemble import replicas_in
 from autotune.servers.causes import log_tail
 from autotune.servers.server import Batches, Server

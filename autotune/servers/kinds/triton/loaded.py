@@ -8,13 +8,13 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 from tritonclient.grpc.service_pb2 import ModelConfigRequest, ModelConfigResponse
 
 from autotune.knobs import BATCH_LIMIT, Value, spell
-from autotune.load.protocols.control import call_grpc, get_json, reading_answer
+from autotune.load.protocols.control import KSERVE_SERVICE, call_grpc, get_json, reading_answer
 from autotune.load.protocols.protocol import Target
 from autotune.servers.kinds.triton.instances import CPU
 from autotune.servers.kinds.triton.knobs import BATCHING, DELAY, PREFERRED, device_of
 
 TIMEOUT_S = 30
-_CONFIG_CALL = "/inference.GRPCInferenceService/ModelConfig"
+_CONFIG_CALL = f"{KSERVE_SERVICE}/ModelConfig"
 
 
 def loaded_config(address: str, target: Target, name: str) -> ModelConfig:
