@@ -39,7 +39,7 @@ def test_under_our_load(pid):
 
 def test_under_its_real_traffic(pid):
     with in_background("bench", *GRPC, "--request-rate", 200, "--duration", "150s"):
-        wait_until(lambda: tally().requests)
+        wait_until(lambda: tally().requests > 100)  # its first request is only a probe
         result = check_real_study(pid, "--metrics", REST + PATH, "--slo", "p99=2s")
     measured = result["baseline"]["metrics"]
     assert measured["requests_per_s"] == pytest.approx(200, rel=0.5)
