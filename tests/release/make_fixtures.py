@@ -3,7 +3,8 @@
     python -m tests.release.make_fixtures [NAME...]
 
 Each function below makes one fixture with the real command, in an empty folder and on a host of
-plain files. Once the release is out, its folder is never written again. It needs Linux 6.12.
+plain files. Once the release is out, its folder is never written again. It needs Linux 6.12,
+and what the tests of llama.cpp, Triton and client hosts need.
 """
 
 import json
@@ -19,6 +20,7 @@ import psutil
 import yaml
 
 from tests import llm_server
+from tests.access.support import write_certificates
 from tests.attach.support import live_server
 from tests.functions.support import write_module, write_study
 from tests.host.threads import OURS
@@ -28,6 +30,10 @@ from tests.language.support import section
 from tests.mix.support import routes_study, two_routes
 from tests.release import fixture_files
 from tests.release.fixture_files import keep_host_record, keep_study
+from tests.remote.machines import two_machines
+from tests.remote.support import LOAD as REMOTE_LOAD
+from tests.remote.support import remote_study
+from tests.servers.triton_models import ensemble
 from tests.support import ONE_OR_FOUR, REPO, autotune, make_host_root, toy_study, with_known_scores
 
 FIXTURES = {}
@@ -95,6 +101,14 @@ def constraints(name):
 
 
 @fixture
+def max_rate(name):
+    """Each of its runs searches for a rate, so it takes minutes."""
+    flags = ("--slots", 4, "--reply-ms", 20)
+    toy_study(HERE, *flags, **TWO_TRIALS, slo={"p50": "200ms"})
+    study(name)
+
+
+@fixture
 def mix(name):
     routes_study(mix=two_routes(search={"slo": {"p50": "5s"}}), objective="throughput")
     study(name, "--concurrency", 20)
@@ -148,6 +162,32 @@ def headers(name):
     document["load"] |= {"concurrency": None, "request_timestamps": "arrivals.txt"}
     Path("study.yaml").write_text(yaml.safe_dump(document))
     study(name)
+
+
+@fixture
+def client_host(name):
+    """Its load comes in bursts, over TLS with a certificate of the client's."""
+    files = write_certificates(Path.cwd(), "localhost")
+    server = {"tls": {"cacert": files.ca, "cert": files.client}}
+    bursts = {"concurrency": None, "request_rate": 200, "burst": 2, "keep_connections": True}
+    flags = ("--tls", files.server, files.ca)
+    words = remote_study(*flags, server=server, load=REMOTE_LOAD | bursts, trials=2)
+    with two_machines() as machines, with_known_scores():
+        machines.autotune(*words, "--name", name)
+    keep_study(name)
+
+
+@fixture
+def triton(name):
+    """It has what the real server says of its queues, and a repository of several models."""
+    repository = Path("repository").absolute()
+    server = {"kind": "triton", "model": str(ensemble(repository)), "embedded": True}
+    server |= {"repositories": [str(repository)], "load_models": ["chain"]}
+    load = {"shape": {"x": [4]}, "concurrency": 4, "warmup": "0s", "duration": "300ms"}
+    document = {"server": server, "load": load, "tune": ["server"], "trials": 1}
+    Path("study.yaml").write_text(yaml.safe_dump(document))
+    autotune("study", "--config", "study.yaml", "--name", name)
+    keep_study(name)
 
 
 @fixture
