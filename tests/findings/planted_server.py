@@ -1,6 +1,7 @@
 """A server with one planted bottleneck: `planted_server.py PORT FAULT [FILE]`."""
 
 import hashlib
+import itertools
 import mmap
 import os
 import sys
@@ -13,6 +14,7 @@ port, fault, *rest = sys.argv[1:]
 BLOCK = bytes(2**21)
 began = time.monotonic()
 lock = threading.Lock()
+requests = itertools.count()
 
 
 def sleeps():
@@ -30,6 +32,17 @@ def is_throttled():
         stopped_us = round((time.monotonic() - began) * os.cpu_count() * 5e5)
         Path(f"{rest[0]}.new").write_text(f"throttled_usec {stopped_us}\n")
         os.replace(f"{rest[0]}.new", rest[0])
+
+
+def compiles_first():
+    """Leaves the stand-in's GPU idle for its first requests, and keeps it busy from then on."""
+    sleeps()
+    with lock:
+        if next(requests) == 25:
+            Path(f"{rest[0]}.new").write_text(
+                Path(rest[0]).read_text().replace('"load": 0', '"load": 96')
+            )
+            os.replace(f"{rest[0]}.new", rest[0])
 
 
 def takes_fresh_memory():

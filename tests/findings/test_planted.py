@@ -21,7 +21,7 @@ CPUS = sorted(os.sched_getaffinity(0))[:2]
 BATCHES = {"mixed_lengths", "not_merged", "too_light_to_batch", "batches_full"}
 
 
-def found_on(fault, *files, concurrency=4, cpus=1, duration="400ms", gpus=None):
+def found_on(fault, *files, concurrency=4, cpus=1, warmup="200ms", duration="400ms", gpus=None):
     """Gives the texts of one run's findings, by code."""
     if len(CPUS) < 2:
         pytest.skip("it needs two CPUs")
@@ -31,7 +31,7 @@ def found_on(fault, *files, concurrency=4, cpus=1, duration="400ms", gpus=None):
     load = {"concurrency": concurrency, "input_data": os.path.abspath("bodies.jsonl")}
     study = study_of(
         server | ({"gpus": gpus} if gpus else {}),
-        load=load | {"warmup": "200ms", "duration": duration},
+        load=load | {"warmup": warmup, "duration": duration},
         space={"allocator": ["glibc"], "replicas": [1, 2]},
         server_cpus=",".join(map(str, CPUS[:cpus])),
         client_cpus=str(CPUS[1]),
@@ -61,6 +61,14 @@ def test_a_server_under_a_quota_is_throttled(host_root):
 def test_a_gpus_load_counts_if_the_server_uses_it(fake_gpus, load, holder, code):  # noqa: F811
     fake_gpus({"load": load, "processes": [{"command": holder, "memory": GIB}]})
     assert list(found_on("sleeps", gpus=["0"])) == [code]
+
+
+@pytest.mark.studies
+def test_a_gpu_that_idles_in_the_warm_up_alone_is_busy(fake_gpus, tmp_path):  # noqa: F811
+    fake_gpus({"processes": [{"command": "compiles_first", "memory": GIB}]})
+    state = tmp_path / "nvml/state.json"
+    found = found_on("compiles_first", state, concurrency=1, warmup="3s", gpus=["0"])
+    assert list(found) == ["gpu_busy"] and "load was 96%" in found["gpu_busy"]
 
 
 @pytest.mark.studies

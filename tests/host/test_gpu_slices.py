@@ -57,7 +57,7 @@ def test_a_slices_memory_is_watched(fake_gpus, chosen):
     watch = GpuWatch(chosen)
     fake_gpus({"slices": [{}, {"processes": [{"pid": os.getpid(), "memory": 3 * GIB}]}]})
     watch.sample([os.getpid()])
-    assert (watch.peak_bytes, watch.mean_load()) == (3 * GIB, None)
+    assert (watch.peak_bytes, watch.mean_load(watch.counters())) == (3 * GIB, None)
 
 
 def test_a_limit_that_cannot_be_watched_is_named(fake_gpus, tmp_path):

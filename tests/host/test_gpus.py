@@ -59,7 +59,7 @@ def test_no_driver_is_no_error_and_a_broken_one_is_named(fake_gpus):
     assert resolve_gpus([], {}, take_best=True) == ()
     watch = GpuWatch(None)
     watch.sample([US])
-    assert (watch.peak_bytes, watch.mean_load(), watch.caveat) == (None, None, None)
+    assert (watch.peak_bytes, watch.mean_load(watch.counters()), watch.caveat) == (None, None, None)
     with pytest.raises(BadInput, match="no GPU"):
         resolve_gpus(["0"], {}, take_best=True)
     fake_gpus({}, init_error=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
@@ -114,20 +114,21 @@ def test_memory_is_summed_over_our_processes_and_devices_alone(fake_gpus):
     neighbours = {"load": 100, "processes": [holding(1, 8)]}
     fake_gpus(first, {"processes": [holding(US, 4)]}, neighbours)
     watch.sample([US, PARENT])
-    watch.restart_load()
+    before = watch.counters()
     fake_gpus({"load": 40, "processes": [holding(US, 1)]}, {"load": 20}, neighbours)
     watch.sample([US, PARENT])
     fake_gpus({"lost": True}, {"lost": True}, neighbours)
     watch.sample([US, PARENT])
     assert (watch.peak_bytes, watch.caveat) == (7 * GIB, None)
-    assert watch.mean_load() == pytest.approx(0.3)
+    increase = {name: count - before[name] for name, count in watch.counters().items()}
+    assert watch.mean_load(increase) == pytest.approx(0.3)
 
 
 def test_a_neighbours_work_is_not_a_cpu_servers(fake_gpus):
     watch = GpuWatch(fake_gpus({"processes": [holding(NOBODY, 1)]}))
     fake_gpus({"load": 80, "processes": [holding(NOBODY, 5), holding(1, 3)]})
     watch.sample([US])
-    assert (watch.peak_bytes, watch.mean_load()) == (None, None)
+    assert (watch.peak_bytes, watch.mean_load(watch.counters())) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -142,5 +143,5 @@ def test_without_figures_for_our_pids_the_devices_growth_stands_in_and_says_so(f
     watch = GpuWatch(fake_gpus({"used": GIB}))
     fake_gpus({"used": GIB, "load": 50} | device)
     watch.sample([US])
-    assert (watch.peak_bytes, watch.mean_load()) == (3 * GIB, 0.5)
+    assert (watch.peak_bytes, watch.mean_load(watch.counters())) == (3 * GIB, 0.5)
     assert "pids are the host's" in watch.caveat

@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Any
 
 import psutil
@@ -22,6 +21,8 @@ UUID_PREFIXES = ("GPU-", "MIG-")
 JETSON_FILES = ("/dev/nvhost-gpu", "/dev/nvgpu")
 MOST_FREEING_S = 30.0
 FREED_WITHIN_BYTES = 2**28
+# The counters of each device. The sum is of whole percents, so that its increase is exact.
+_LOAD_SUM, _READINGS = "gpu_{}_load_sum", "gpu_{}_readings"
 
 
 @dataclass(frozen=True)
@@ -262,7 +263,11 @@ class GpuWatch:
         self._unowned_before = list(map(_unowned_bytes, self._handles))
         self._pids: set[int] = set()  # the server's that have held memory
         self._in_use: set[int] = set()
-        self._loads: list[list[float]] = [[] for _ in self._handles]
+        self._counters = {
+            name.format(number): 0.0
+            for name in (_LOAD_SUM, _READINGS)
+            for number in range(len(self._handles))
+        }
         self._peak_of_processes = 0
         self._peak_growth = 0
 
@@ -298,9 +303,7 @@ class GpuWatch:
                 self._pids |= holders.keys() - self._earlier_pids
             if size or ours:
                 self._in_use.add(number)
-            load = _load(handle)
-            if load is not None:
-                self._loads[number].append(load)
+        self._read_loads()
         self._peak_of_processes = max(self._peak_of_processes, counted)
         self._peak_growth = max(self._peak_growth, grown)
 
@@ -319,11 +322,23 @@ class GpuWatch:
             return True
         return _unowned_bytes(handle) > before + FREED_WITHIN_BYTES
 
-    def restart_load(self) -> None:
-        """Forgets the readings of load so far."""
-        self._loads = [[] for _ in self._handles]
+    def _read_loads(self) -> None:
+        for number, handle in enumerate(self._handles):
+            if (load := _load(handle)) is not None:
+                self._counters[_LOAD_SUM.format(number)] += round(100 * load)
+                self._counters[_READINGS.format(number)] += 1
 
-    def mean_load(self) -> float | None:
-        """Returns the mean load of the devices that the server uses, whoever's work it was."""
-        loads = [load for number in tuple(self._in_use) for load in self._loads[number]]
-        return fmean(loads) if loads else None
+    def counters(self) -> dict[str, float]:
+        """Returns the cumulative counters of load, whose increase `mean_load` takes."""
+        self._read_loads()  # so that even the shortest time has a reading
+        return dict(self._counters)
+
+    def mean_load(self, increase: Mapping[str, float]) -> float | None:
+        """Returns the mean load of the server's devices while `counters` rose by `increase`.
+
+        It counts anyone's work.
+        """
+        in_use = tuple(self._in_use)
+        total = sum(increase.get(_LOAD_SUM.format(number), 0.0) for number in in_use)
+        readings = sum(increase.get(_READINGS.format(number), 0.0) for number in in_use)
+        return total / readings / 100 if readings else None

@@ -60,7 +60,7 @@ class Running:
         self._peak = PeakMemory()
         chosen = dict.fromkeys(uuid for process in processes for uuid in process.gpus or ())
         self._gpu = GpuWatch(None if any(p.gpus is None for p in processes) else list(chosen))
-        self._gpu_limit, self._under_load = gpu_memory_limit, False
+        self._gpu_limit = gpu_memory_limit
         self._oom_kills = oom_kills()
         self.deadline = math.inf  # on the monotonic clock, when it is killed
         self.out_of_time = False
@@ -137,13 +137,11 @@ class Running:
         return all(sockets and sockets <= ours for sockets in found.values())
 
     def counters(self) -> dict[str, float]:
-        """Returns the cumulative CPU counters, whose increase `usage` takes."""
+        """Returns the cumulative counters of its CPUs and GPUs, whose increase `usage` takes."""
         with self._mutex:
-            if not self._under_load:  # so that the idle time of its start is left out
-                self._gpu.restart_load()
-                self._under_load = True
             family = self._family
-            return self._cpu.read(family.members(), family.tuner_processes(), family.keepers())
+            of_cpus = self._cpu.read(family.members(), family.tuner_processes(), family.keepers())
+            return of_cpus | self._gpu.counters()
 
     def usage(
         self, increase: Mapping[str, float], seconds: float
@@ -153,7 +151,7 @@ class Running:
             self.memory_usage(),
             cpu_s=max(0.0, increase.get("server_cpu_s", 0.0)),
             context_switches=round(increase.get("context_switches", 0)),
-            gpu_load=self._gpu.mean_load(),
+            gpu_load=self.gpu_load(increase),
             activity=self.activity(increase, seconds),
         )
         return usage, self._cpu.disturbance(increase, seconds)
@@ -162,6 +160,10 @@ class Running:
         """Returns how its threads fared, as `counters` rose by `increase`."""
         return self._cpu.activity(increase, seconds)
 
+    def gpu_load(self, increase: Mapping[str, float]) -> float | None:
+        """Returns how busy its GPUs were, as `counters` rose by `increase`."""
+        return self._gpu.mean_load(increase)
+
     @property
     def peak_memory_bytes(self) -> int:
         return self._peak.bytes
@@ -169,7 +171,6 @@ class Running:
     def memory_usage(self) -> ServerUsage:
         """Returns the server's memory after one more look, which ends it if it is over a limit."""
         self._check_memory()
-        self._under_load = False  # it is only asked between loads
         return ServerUsage(
             cpu_s=0.0,
             peak_memory_bytes=self._peak.bytes,

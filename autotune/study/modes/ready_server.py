@@ -121,6 +121,7 @@ class ReadyServer(Measurable):
                 metrics.server,
                 cpu_s=max(0.0, part.counters.get("server_cpu_s", 0.0)),
                 context_switches=round(part.counters.get("context_switches", 0)),
+                gpu_load=self.running.gpu_load(part.counters),
                 activity=self.running.activity(part.counters, part.measurement.seconds),
             )
             own = replace(
