@@ -78,6 +78,35 @@ def test_the_count_that_matters_is_found_among_many():
     assert Sampler(space, 1, 0, lambda: runs).model().relevance.argmax() == 7
 
 
+def changes(this, that):
+    return {name for name in this if this[name] != that[name]}
+
+
+def test_many_counts_are_first_moved_in_groups_and_the_idle_ones_are_cleared():
+    space = counts("abcdefghijkl")
+    landscape = Landscape(space, lambda s: s["h"] ** 2)
+    tried = [settings for settings, _ in simulation.our_search(landscape, 0, 0, 5)]
+    assert len(changes(tried[0], tried[1])) == 3
+    assert set().union(*(changes(tried[0], each) for each in tried)) == set("abcdefghijkl")
+
+    runs = simulation.trials_of(landscape, tried)
+    relevance = Sampler(space, 1, 0, lambda: runs).model().relevance
+    assert sorted(relevance)[-4] < relevance[7] / 2
+
+
+@pytest.mark.parametrize("values", [[1, 2], [1, 2, 4], DOUBLINGS])
+def test_the_counts_that_the_guesses_left_alone_are_moved_together_from_any_value(values):
+    for value in values:
+        space = space_of(*(knob(name, values, value) for name in "abcdefg"))
+        guess = space.baseline | {"a": next(each for each in values if each != value)}
+        landscape = Landscape(
+            replace(space, guesses=(guess,)), lambda s, v=value: 1 + (s["a"] != v)
+        )
+        runs = simulation.trials_of(landscape, [space.baseline, guess])
+        proposed = Sampler(landscape.space, 1, 0, runs.copy).propose()
+        assert changes(guess, proposed) == set("bcdefg")
+
+
 def test_the_search_keeps_a_constraint_and_finds_the_best_on_its_edge():
     space = replace(counts("abc"), constraints=("a * b * c <= 64",))
     landscape = Landscape(space, lambda s: s["a"] ** 0.9 * s["b"] ** 0.6 * s["c"] ** 0.3)

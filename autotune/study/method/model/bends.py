@@ -61,13 +61,12 @@ def _slopes(axes: Axes, relevance: Array) -> Bends:
     return _at_each(ends, np.eye(len(weights)), chances, rounding=0, size=2 * SLOPE)
 
 
-def possible_bends(axes: Axes, best: Array, relevance: Array, *, with_ties: bool) -> Bends:
+def possible_bends(axes: Axes, best: Array, relevance: Array) -> Bends:
     """Lists the bends that a fit may choose from. `best` has the best runs, in logarithms."""
     directions, chances = lone_counts(axes, relevance)
-    if with_ties:
-        ties, tie_chances = tied_counts(axes, relevance)
-        directions = np.vstack([directions, ties])
-        chances = np.concatenate([chances, TIED_SHARE * tie_chances])
+    ties, tie_chances = tied_counts(axes, relevance)
+    directions = np.vstack([directions, ties])
+    chances = np.concatenate([chances, TIED_SHARE * tie_chances])
     # Sums of several counts are seldom near their extremes.
     widths = np.sqrt(directions**2 @ axes.spans**2)
     parts = [

@@ -20,7 +20,8 @@ SAME_PLACE = 0.02  # likewise
 IDLE_EFFECT = 0.2  # a count with less is taken to do nothing
 
 
-def _matern(distance: Array) -> Array:
+def matern(distance: Array) -> Array:
+    """Gives the correlation of points that are so far apart."""
     scaled = np.sqrt(3) * distance
     return np.asarray((1 + scaled) * np.exp(-scaled))
 
@@ -32,7 +33,7 @@ class Process:
         """Takes for each count, from 0 to 1, how likely it is to matter and how much it does."""
         self._axes, self._x = axes, x
         choices = np.count_nonzero(axes.weights == CHOICE_WEIGHT)
-        self._slopes = CHOICE * axes.weights / np.sqrt(max(choices / FEW_CHOICES, 1))
+        self._slopes = CHOICE * axes.weights / max(choices / FEW_CHOICES, 1)
         self._slopes[axes.counts] = SLOPE * relevance
         self._wiggles = WIGGLE * relevance * effect
         self._roughness = np.zeros(len(axes.weights))
@@ -47,7 +48,7 @@ class Process:
         joint = distances(these, those, axes.weights) / JOINT_LENGTH
         rough = distances(axes.in_logs(these), axes.in_logs(those), self._roughness) / ROUGH_LENGTH
         added = self._features(these) @ self._features(those).T
-        return np.asarray(added + JOINT**2 * _matern(joint) + ROUGHNESS**2 * _matern(rough))
+        return np.asarray(added + JOINT**2 * matern(joint) + ROUGHNESS**2 * matern(rough))
 
     def visits(self, x: Array) -> Array:
         """Counts the runs that each point differs from only in choices, or in idle counts."""

@@ -15,6 +15,7 @@ from autotune.study.method.model.axes import Axes
 from autotune.study.method.model.climb import Climb
 from autotune.study.method.model.hazard import Hazard
 from autotune.study.method.model.ladders import Ladders
+from autotune.study.method.model.nudge import nudged
 from autotune.study.method.model.surrogate import Surrogate
 from autotune.study.runs.run import TRIAL_ROLES, Run, key_of
 from autotune.study.space.space import Space
@@ -155,6 +156,8 @@ class Sampler:
                 else guesses[0]
             )
         runs += self._hearsay()
+        if nudge := fresh(nudged(self.space, self._axes, runs, self._sign, self._seed)):
+            return nudge[0]
         is_opening = self._is_opening(runs)
         count = SPREAD_CANDIDATES if is_opening else RANDOM_CANDIDATES
         candidates = fresh([self._random(rng) for _ in range(count)])

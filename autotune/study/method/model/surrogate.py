@@ -17,11 +17,9 @@ from autotune.study.method.model.axes import Array, Axes
 from autotune.study.method.model.bends import Bends, possible_bends
 from autotune.study.method.model.explanations import explanations
 from autotune.study.method.model.process import Process
+from autotune.study.method.model.relevance import relevance_of
 
 BEST_KNOTS = 3
-FEW_COUNTS = 5  # with more, a first fit finds those that matter
-GUESSED = 10  # how much likelier a count is to matter if the first guesses move it
-FOUND = 6  # the same, if the first fit bends along it
 # Merits are scaled so that their range is 2, unless it lies outside these.
 LEAST_RANGE, MOST_RANGE = 0.15, 3
 # The change of slope at which a count has its full effect, and the effects that are presumed.
@@ -48,25 +46,21 @@ class Surrogate:
         self._y = (np.array(merits) - self._mean) / self._unit
         self._noise = np.array(noise) / self._unit
         # For each count, how likely it is to matter, from 0 to 1.
-        self.relevance = _shared_out(np.where(axes.guessed[axes.counts], GUESSED, 1.0))
-        if len(axes.counts) > FEW_COUNTS:
-            turns = _turns(axes, *self._explained(with_ties=False))
-            found = np.minimum(turns / FIRST_EFFECT, 1).mean(axis=1)
-            self.relevance = _shared_out(self.relevance + FOUND * found)
-        self._bends, self._sizes = self._explained(with_ties=True)
+        self.relevance = relevance_of(axes, self._x, np.array(merits))
+        self._bends, self._sizes = self._explained()
         # A step in a count that does nothing must not pass for a step into the unknown.
         turns = _turns(axes, self._bends, self._sizes).mean(axis=1)
         effect = np.clip(turns / FULL_TURN, LEAST_EFFECT, 1)
         self._process = Process(axes, self._x, self._noise, self.relevance, effect)
         self._left_over = self._process.whiten @ (self._y[:, None] - self._bent(self._x))
 
-    def _explained(self, *, with_ties: bool) -> tuple[Bends, Array]:
+    def _explained(self) -> tuple[Bends, Array]:
         """Gives the bends that explain the runs, and a column of sizes for each explanation."""
         axes, logs = self._axes, self._axes.in_logs(self._x)
         effect = FIRST_EFFECT * self.relevance
         whiten = Process(axes, self._x, self._noise, self.relevance, effect).whiten
         best = logs[np.argsort(-self._y, kind="stable")[:BEST_KNOTS]]
-        bends = possible_bends(axes, best, self.relevance, with_ties=with_ties)
+        bends = possible_bends(axes, best, self.relevance)
         rng = np.random.default_rng(len(logs))
         used, sizes = explanations(whiten @ bends.at(logs), bends.chances, whiten @ self._y, rng)
         return bends.only(used), sizes
@@ -116,10 +110,3 @@ class Surrogate:
 def _turns(axes: Axes, bends: Bends, sizes: Array) -> Array:
     """Gives how much the slope along each count changes, with a column for each explanation."""
     return np.asarray((np.abs(bends.directions[:, axes.counts]).T * bends.sizes) @ sizes)
-
-
-def _shared_out(odds: Array) -> Array:
-    """Scales odds to chances, such that only a few counts are expected to matter."""
-    if len(odds) <= FEW_COUNTS:
-        return np.ones(len(odds))
-    return np.asarray(np.minimum(1, odds * FEW_COUNTS / odds.sum()))
