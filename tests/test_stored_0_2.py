@@ -32,6 +32,7 @@ STUDIES = sorted(path.name for path in (FOLDER / "results").iterdir())
 KEPT_FOR = {
     "attached": ["attachment", "block_scores"],
     "built-on": ["built_on", "activity"],
+    "client-host": ["client_host", "tls", "burst", "keep_connections"],
     "constraints": ["constraints"],
     "failed-rehearsal": ["fault"],
     "function": ["entry", "marks"],
@@ -39,10 +40,12 @@ KEPT_FOR = {
     "headers": ["headers", "request_timestamps", "url_prefix"],
     "language-model": ["llm", "goodput_per_s"],
     "llama-cpp": ["moved_answers"],
+    "max-rate": ["at_full_load"],
     "mix": ["mix", "parts"],
     "slow-starts": ["is_shared", "opening"],
     "sustained": ["timeline", "probes"],
     "switched": ["switching", "sides"],
+    "triton": ["load_models", "repositories", "waiting_requests"],
 }
 
 
