@@ -9,6 +9,7 @@ from autotune.errors import BadInput
 from autotune.units import format_size
 
 _PIECE = 2**20
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9")  # gzip, zstd, xz, bzip2
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -47,5 +48,7 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def _not_text(path: Path, content: bytes, offset: int) -> BadInput:
+    if content.startswith(_COMPRESSED):
+        return BadInput(f"{path} is compressed.", "Unpack it first.")
     line = content.count(b"\n", 0, offset) + 1
     return BadInput(f"{path}, line {line}: not UTF-8 text.", "Save it as UTF-8.")

@@ -1,5 +1,8 @@
 """Bursts and replayed logs. Times are exact, since most of these run on a made-up clock."""
 
+import bz2
+import gzip
+import lzma
 from collections import Counter
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -63,6 +66,14 @@ def replayed(simulation, times, options=None, **keys):
 )
 def test_every_usual_form_of_a_log_gives_the_same_times(lines):
     assert read_timestamps(Path(log(lines))).times == pytest.approx(OFFSETS, abs=1e-5)
+
+
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma])
+def test_a_rotated_log_is_called_compressed(packer):
+    path = Path("access.log.2")
+    path.write_bytes(packer.compress(b"0.25\n0.5\n"))
+    with pytest.raises(BadInput, match="access.log.2 is compressed"):
+        read_timestamps(path)
 
 
 def test_a_change_of_the_clocks_leaves_no_gap():
