@@ -62,6 +62,8 @@ def replayed(simulation, times, options=None, **keys):
         dated("%Y-%m-%d %H:%M:%S,%f INFO served"),
         dated('{"status": 200, "time": "%Y-%m-%dT%H:%M:%S.%f%z"}', timezone(timedelta(hours=5.5))),
         dated('10.0.0.7 - - [%d/%b/%Y:%H:%M:%S.%f %z] "POST /predict HTTP/1.1" 200'),
+        dated('10.0.0.7 - - [%d/%b/%Y:%H:%M:%S.%f %z] "GET /rank?since=2026-01-01T00:00:%S" 200'),
+        dated('%Y-%m-%dT%H:%M:%S.%fZ 10.0.0.7 - - [%d/%b/%Y:%H:%M:%S %z] "POST /predict" 200'),
     ],
 )
 def test_every_usual_form_of_a_log_gives_the_same_times(lines):

@@ -51,8 +51,7 @@ def read_timestamps(path: Path) -> ArrivalLog:
         del lines[0]
     if len(lines) < 2:
         raise BadInput(f"{path} holds fewer than two requests.", _TIMESTAMPS)
-    form = next((each for each in _DAY_FORMATS if each.search(lines[0][1])), None)
-    if form:
+    if form := _form_of_first_date(lines[0][1]):
         times = np.array([_date_in(line, form, path, number) for number, line in lines])
     else:
         times = np.array([_number_in(line, path, number) for number, line in lines])
@@ -87,6 +86,13 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         # A spreadsheet saves an empty row as its separators.
         if (line := line.strip()).strip(',;"\t') and not line.startswith("#"):
             yield number, line
+
+
+def _form_of_first_date(line: str) -> re.Pattern[str] | None:
+    """A later date may be the request's own, as in its URL."""
+    dates = filter(None, (form.search(line) for form in _DAY_FORMATS))
+    first = min(dates, key=lambda date: date.start(), default=None)
+    return first.re if first else None
 
 
 def _number_in(line: str, path: Path, number: int) -> float:
