@@ -112,7 +112,8 @@ class BenchFlags(Record):
             raise BadInput(
                 "No model is named.",
                 f"Give its served name with -m. If the server does not speak {protocol}, give its "
-                "--protocol, such as openai-chat for a language model.",
+                "--protocol, such as http for a route of your own, or openai-chat for a language "
+                "model.",
             )
         url = read_url(self.url or f"localhost:{_PORTS[protocol]}", self.tls)
         prefix, path = self._prefix_and_path(protocol, url.path)

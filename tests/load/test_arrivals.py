@@ -192,6 +192,7 @@ def test_bench_replays_perf_analyzers_intervals():
     assert figures["request_rate"] == 40
     assert figures["requests"] >= 20
     assert "Bursts need an open loop" in refused.stderr
+    assert "Add --request-rate. A study can also" in refused.stderr
 
 
 @pytest.mark.studies

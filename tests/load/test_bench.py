@@ -26,6 +26,7 @@ def test_a_url_alone_is_told_of_the_protocol_as_well_as_the_model():
     with pytest.raises(BadInput, match="No model is named") as refusal:
         flags(model_name=None, url="localhost:8080").endpoint()
     assert "does not speak kserve-http, give its --protocol" in refusal.value.remedy
+    assert "http for a route of your own" in refusal.value.remedy
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,10 @@ def with_replay_settled(load: LoadSpec, *, chooses_rate: bool = False) -> LoadSp
     """
     is_open_loop = bool(load.request_rate or chooses_rate)
     if load.burst and not is_open_loop:
-        raise BadInput("Bursts need an open loop.", "Add --request-rate, or --objective max-rate.")
+        raise BadInput(
+            "Bursts need an open loop.",
+            "Add --request-rate. A study can also take --objective max-rate.",
+        )
     if not (lap := lap_of(load)):
         return load
     load = load.model_copy(update={"replay_span": _span_of(load)})
