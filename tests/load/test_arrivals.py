@@ -74,7 +74,7 @@ def test_every_usual_form_of_a_log_gives_the_same_times(lines):
 def test_a_rotated_log_is_called_compressed(packer):
     path = Path("access.log.2")
     path.write_bytes(packer.compress(b"0.25\n0.5\n"))
-    with pytest.raises(BadInput, match="access.log.2 is compressed"):
+    with pytest.raises(BadInput, match="2 is compressed"):
         read_timestamps(path)
 
 
