@@ -1,6 +1,8 @@
 """A server is ready when every one of its workers is."""
 
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +59,7 @@ def test_a_server_that_fails_requests_while_it_loads_is_told_of_the_ready_path()
     with pytest.raises(BadInput, match="HTTP 500") as error:
         study("gunicorn", env=env).trial("baseline")
     assert "server.ready_path" in error.value.remedy
+    assert Path(re.search(r"in its log, (.+?\.log)\.", error.value.remedy)[1]).is_file()
 
 
 @pytest.mark.release

@@ -130,7 +130,7 @@ class RequestMode(Mode):
             except (Refused, NeverReady) as error:
                 # The same request was good before, so now it is the settings that are at fault.
                 if start.run.role == "baseline" and not running.death():
-                    raise self._with_hint(error) from None
+                    raise self._with_hint(error, start) from None
                 raise Infeasible(error.message.rstrip(".")) from None
             except NotReady as error:
                 waiting_for = f"answer ({error.message.rstrip('.')})"
@@ -141,11 +141,13 @@ class RequestMode(Mode):
             time.sleep(POLL_S)
         raise _TimedOut(f"within {format_duration(timeout)} the server did not {waiting_for}")
 
-    def _with_hint(self, error: AutotuneError) -> AutotuneError:
-        """Adds that an app's own exception may only mean that its model is yet to load."""
+    def _with_hint(self, error: AutotuneError, start: Start) -> AutotuneError:
+        """Adds where an app's own exception is, and that its model may only be yet to load."""
         spec = self.server.spec
-        if spec.command and not spec.ready_path and "HTTP 500" in error.message:
-            error.remedy += " If it fails so while it loads, give server.ready_path."
+        if spec.command and "HTTP 500" in error.message:
+            error.remedy = f"Look for the cause in its log, {start.log}. {error.remedy}"
+            if not spec.ready_path:
+                error.remedy += " If it fails so while it loads, give server.ready_path."
         return error
 
     def _try_probe(
