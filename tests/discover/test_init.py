@@ -90,6 +90,7 @@ def test_no_secret_is_copied(tf, start):
     assert "hunter2" not in draft.text() + str(draft.data()) + str(draft.sieve.left_out)
     assert {"AWS_SECRET_ACCESS_KEY", "TF_TOKEN_x", "--api_key"} < set(draft.sieve.left_out)
     assert draft.other_variables == ["PLAIN"]
+    assert '"${NAME}"' in draft.text()
     with pytest.raises(BadInput, match="s3://bucket/ranker is not on this host"):
         set_up_study()
     assert set_up_study(model="my modèls/ranker").spec.server.model_version == 3

@@ -17,6 +17,10 @@ _LOAD = f"""\
 load:
   concurrency: {FILL_IN}  # or request_rate
 """
+_PASS_A_SECRET = (
+    "If the server needs such a variable, export it before the study, and name it under "
+    'server.env like NAME: "${NAME}".'
+)
 _ROWS = "  # batch_size: 1\n  # input_data: requests.json\n"
 _BODIES = "  # input_data: bodies.jsonl\n"
 _SLO = "# slo: {p99: 20ms}\n"
@@ -71,7 +75,8 @@ class Draft:
         """Returns the file as YAML, with its comments and a load for the user to fill in."""
         head = [f"Written by `autotune init` from {self.source}.", *map(str, self.notes)]
         if self.sieve.left_out:
-            head.append(f"Secrets are not copied. Left out: {', '.join(self.sieve.left_out)}.")
+            names = ", ".join(self.sieve.left_out)
+            head.append(f"Secrets are not copied. Left out: {names}. {_PASS_A_SECRET}")
         comments = "#\n".join(map(_comment, head))
         data = self.data()
         server = self._entries(data.pop("server"), margin="  ")
