@@ -90,7 +90,7 @@ class Progress:
         if news := steering_news(lab.space, lab.runs, run, lab.sign):
             say(self._console, news, "yellow")
         if run.role == "baseline" and run.metrics and self._plan and not self._plan.gate:
-            self._show_forecast(self._plan, run, are_slow=lab.has_slow_starts)
+            self._show_forecast(self._plan, lab, run)
 
     def staged(self, stage: Stage) -> None:
         if self._open and stage != self._open.stage:
@@ -105,11 +105,16 @@ class Progress:
         parts = filter(None, (stage, _left_text(run.study_ends - now), run.best))
         return Text(f"{run.doing}: {', '.join(parts)}", "bold", no_wrap=True, overflow="ellipsis")
 
-    def _show_forecast(self, plan: Plan, baseline: Run, *, are_slow: bool) -> None:
+    def _show_forecast(self, plan: Plan, lab: Lab, baseline: Run) -> None:
         """Says what fits, now that a run's length is known."""
-        spent_s = baseline.spent_s - baseline.seconds
-        beyond_s = unmeasured_seconds([baseline])
-        ahead = forecast(plan, baseline.seconds, spent_s, are_slow=are_slow, unmeasured_s=beyond_s)
+        ahead = forecast(
+            plan,
+            baseline.seconds,
+            baseline.spent_s - baseline.seconds,
+            are_slow=lab.has_slow_starts,
+            unmeasured_s=unmeasured_seconds([baseline]),
+            rehearsal_s=lab.rehearsal_seconds(),
+        )
         if ahead:
             short = ahead.too_few or not ahead.confirms
             say(self._console, forecast_text(plan, ahead), "yellow" if short else "dim")

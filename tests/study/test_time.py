@@ -6,6 +6,7 @@ from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 
+import optuna
 import pytest
 from rich.console import Console
 
@@ -17,6 +18,7 @@ from autotune.study.method.phases import tune
 from autotune.study.method.verdict import verdict_of
 from autotune.study.plan.budget import Budget
 from autotune.study.runs.run import TRIAL_ROLES, Run
+from autotune.study.storage.store import Store
 from tests import landscapes, simulation
 from tests.landscapes import Landscape, knob, space_of
 from tests.report.studies import FIFTEEN, Bench, plan_of
@@ -76,6 +78,18 @@ def test_the_forecast_is_what_then_fits(seconds):
     assert ahead.trials == sum(run.role in TRIAL_ROLES for run in study.runs)
     assert ahead.too_few == (seconds < 60)
     assert seconds > 10 or not verdict_json(study)["conclusive"]
+
+
+@pytest.mark.parametrize("seconds", [14, 16, 20])
+def test_the_trials_that_are_announced_leave_room_for_the_rehearsal(seconds):
+    plan = replace(plan_of(FIFTEEN, Budget(seconds)), asked={"load": {"duration": "400ms"}})
+    bench, shown = Bench(plan, lambda settings: 100), StringIO()
+    progress = Progress(Console(file=shown, width=200), plan, is_live=False)
+    lab = bench.lab(Store(optuna.create_study()))
+    lab = replace(lab, rehearsal_starts=1, on_change=progress.changed)
+    tune(lab)
+    announced = re.findall(r"has room for (\d+) trial", shown.getvalue())[-1]
+    assert int(announced) == sum(run.role in TRIAL_ROLES for run in lab.runs)
 
 
 @pytest.mark.studies

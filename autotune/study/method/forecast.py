@@ -43,6 +43,7 @@ def forecast(
     *,
     are_slow: bool = False,
     unmeasured_s: float = 0,
+    rehearsal_s: float | None = None,
 ) -> Forecast | None:
     """Counts as the search does when it decides to stop. Without a time limit it gives None."""
     budget, space = plan.budget if are_slow else before_sweep(plan), plan.space
@@ -53,8 +54,10 @@ def forecast(
     is_shared = bool(are_slow and held_s)
     if held_s:
         seconds -= 2 * (held_s + run_s + unmeasured_s + (LEAST_SWEEP_S if is_shared else 0))
-    # Unless its start or its requests are slow, the rehearsal is too short to count.
-    seconds -= unmeasured_s + (run_s if are_slow else 0)
+    # Where no lab says what it keeps for the rehearsal, that counts only if starts are slow.
+    if rehearsal_s is None:
+        rehearsal_s = unmeasured_s + (run_s if are_slow else 0)
+    seconds -= rehearsal_s
 
     timing = Timing(LEAST_SETTLE_S, MEASURED_PER_SETTLED * LEAST_SETTLE_S, overhead_s=run_s / 2)
     seconds -= seconds_to_keep(space, budget, timing, run_s)
