@@ -1,10 +1,10 @@
 """The keys that the JSON of a plan, a verdict, a gate and a comparison have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from autotune.knobs import Settings
+from autotune.knobs import Value
 from autotune.study.method.verdict import Verdict
 from autotune.study.plan.plan import Plan
 from autotune.study.runs.merge import merged_metrics
@@ -27,7 +27,7 @@ def outcome_json(verdict: Verdict | None) -> dict[str, Any]:
     }
 
 
-def side_json(settings: Settings, runs: Sequence[Run]) -> dict[str, Any]:
+def side_json(settings: Mapping[str, Value | None], runs: Sequence[Run]) -> dict[str, Any]:
     metrics = merged_metrics(runs)
     return {"settings": settings, "metrics": metrics and asdict(metrics)}
 
