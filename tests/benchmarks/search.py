@@ -42,7 +42,7 @@ FAMILIES = (
     landscapes.queued,
     landscapes.replayed,
 )
-UNTUNED_SEEDS = range(200, 220)
+UNTUNED_SEEDS = range(200, 260)  # the median of twenty moves by two points from chance alone
 missed = []
 
 

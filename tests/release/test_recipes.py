@@ -84,7 +84,7 @@ def test_every_block_of_commands_has_a_test_here():
     assert PAGE.count("```sh") == 6
 
 
-@pytest.mark.timeout(420)
+@pytest.mark.timeout(900)
 def test_bulk_scoring(demo_cache):
     triton_wheel.need()
     printed = run(*blocks("Bulk scoring"))

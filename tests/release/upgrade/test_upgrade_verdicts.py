@@ -28,6 +28,7 @@ def verdict_today(case):
 
 def test_each_verdict_and_its_gain_stay_as_they_were(old):
     cases = json.loads(old.script(Path(__file__).with_name("old_verdicts.py")))
-    assert {case["verdict"][0] for case in cases} == set(get_args(VerdictKind))
+    of_studies = set(get_args(VerdictKind)) - {"no_drop_shown"}  # which only a gate gives
+    assert {case["verdict"][0] for case in cases} == of_studies
     verdicts = [(case["verdict"], verdict_today(case)) for case in cases]
     assert [(then, now) for then, now in verdicts if then != now] == []
