@@ -96,7 +96,8 @@ def test_a_run_at_a_chosen_rate_keeps_its_closed_loop():
     assert run.metrics.request_rate and run.at_full_load.concurrency == 4
 
 
-@pytest.mark.release  # this and the next two need a quiet machine
+@pytest.mark.release
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("fault", "concurrency", "cpus", "codes"),
     [
@@ -111,6 +112,7 @@ def test_a_server_that_works(fault, concurrency, cpus, codes):
 
 
 @pytest.mark.release
+@pytest.mark.alone
 def test_a_server_whose_model_does_not_stay_in_memory():
     with open("weights", "wb") as file:
         file.write(os.urandom(2**18))
@@ -122,6 +124,7 @@ def test_a_server_whose_model_does_not_stay_in_memory():
 
 
 @pytest.mark.release
+@pytest.mark.alone
 def test_a_server_beside_a_busy_neighbour():
     spin = f"import os\nos.sched_setaffinity(0, [{CPUS[0]}])\nwhile True: pass"
     with subprocess.Popen([sys.executable, "-c", spin]) as neighbour:

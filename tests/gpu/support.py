@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 MIB, GIB = 2**20, 2**30
 ON_A_GPU = [
     pytest.mark.release,
+    pytest.mark.alone,
     pytest.mark.timeout(600),
     pytest.mark.skipif(
         not (shutil.which("nvidia-smi") and importlib.util.find_spec("torch")),

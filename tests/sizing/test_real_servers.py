@@ -48,6 +48,7 @@ def test_the_command_for_a_study_without_a_gain_measures_its_baseline(tmp_path):
 
 
 @pytest.mark.release
+@pytest.mark.alone
 @pytest.mark.timeout(900)
 def test_the_command_for_a_gain_in_throughput_sizes_both_sides_to_within_a_tenth(tmp_path):
     flags = ("--slots", 2, "--reply-ms", 20)
@@ -68,6 +69,7 @@ def test_the_command_for_a_gain_in_throughput_sizes_both_sides_to_within_a_tenth
 
 
 @pytest.mark.release
+@pytest.mark.alone
 def test_a_streaming_server_is_sized_by_its_limits_on_both_times():
     """Eight slots, and replies of 20 ms and then two more tokens of 10 ms."""
     command = [*COMMAND, "--port", "{port}", "--slots", "8", "--ttft", "0.02", "--tpot", "0.01"]
