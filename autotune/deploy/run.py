@@ -25,6 +25,7 @@ from autotune.host.process.traits import take_on
 from autotune.host.root import Host
 from autotune.knobs import spell
 from autotune.launch import CopyOf, Launch, Process, Symbol, Traits
+from autotune.memory_file import memory_file
 
 _FILES = "the server's files"
 _CODE_FD = 7  # sh can close only those below 10
@@ -97,7 +98,7 @@ def start(
         ]
         code = commands(bound, files, symbols[Symbol.PORT], step)
     # Through memory: it may be too long for an argument, and server.env may hold secrets.
-    handle = os.memfd_create("replicas")
+    handle = memory_file("replicas")
     os.write(handle, os.fsencode(f"set -e\nexec {_CODE_FD}<&-\n{code}"))
     os.set_inheritable(os.dup2(handle, _CODE_FD), True)
     _exec(Process(("/bin/sh", f"/proc/self/fd/{_CODE_FD}", *arguments), user=first.user), {})

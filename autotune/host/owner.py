@@ -30,6 +30,7 @@ from autotune.host.undo.thread_step import RestoreThreads
 from autotune.host.undo.turns import Turns
 from autotune.knobs import Value
 from autotune.launch import Launch
+from autotune.memory_file import memory_file
 
 SUSPENDED = "autotune was suspended during the run"
 
@@ -45,7 +46,7 @@ class Owner:
         self._host, self._lock, self._journal, self._signals = host, lock, journal, signals
         self._empty_journal_size = journal.size()
         self._guard: subprocess.Popen[bytes] | None = None
-        self._pauses, self._turns = Pauses(), Turns(os.memfd_create("autotune-turns"))
+        self._pauses, self._turns = Pauses(), Turns(memory_file("autotune-turns"))
         self._wakings_before: int | None = None  # the trial that is under way
         self._attached: dict[Attached, AttachedThreads] = {}
         self._claims: list[int] = []

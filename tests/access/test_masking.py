@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 
 from autotune.host.process.short_log import HEAD_BYTES, TAIL_BYTES, ShortLog
 from autotune.masking import mask_text
+from autotune.memory_file import memory_file
 from autotune.secrets import hide_secret
 from tests.access.support import KEY
 
 
 def log_of(*writes):
     """Gives the log of a server that is looked at after each write."""
-    file = os.memfd_create("log")
+    file = memory_file("log")
     log = ShortLog(file)
     for text in writes:
         os.write(log.spool, text.encode())

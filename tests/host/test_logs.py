@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from autotune.host.owner import owning
 from autotune.host.process.short_log import HEAD_BYTES, TAIL_BYTES, ShortLog
 from autotune.launch import Launch, Process, Symbol
+from autotune.memory_file import memory_file
 from autotune.servers.causes import last_trouble, log_tail
 from tests.host.trees import host_at, wait_until
 
@@ -36,7 +37,7 @@ def shells(*scripts, **more):
     line=st.sampled_from([1, 70, 5000, 10**7]),
 )
 def test_every_byte_is_kept_or_counted(writes, line):
-    file = os.memfd_create("log")
+    file = memory_file("log")
     log, output = ShortLog(file), b""
     for size, then_copy in writes:
         chunk = bytearray(os.urandom(size).replace(b"\n", b" "))

@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 
 from autotune.masking import hidden, mask_bytes, unfinished_secret
+from autotune.memory_file import memory_file
 
 HEAD_BYTES = TAIL_BYTES = 2**19
 _REWRITE_EVERY_S = 1.0
@@ -24,7 +25,7 @@ class ShortLog:
 
     def __init__(self, log: int) -> None:
         """Takes an empty file that is open to read and write."""
-        self.spool = os.memfd_create("autotune-log")
+        self.spool = memory_file("autotune-log")
         fcntl.fcntl(self.spool, fcntl.F_SETFL, os.O_APPEND)
         self._log = log
         self._fallocate = ctypes.CDLL(None).fallocate

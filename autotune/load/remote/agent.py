@@ -26,6 +26,7 @@ from autotune.load.remote.calls import (
     read_as,
 )
 from autotune.load.remote.channel import Channel, Silent
+from autotune.memory_file import memory_file
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _SILENT_S = 10.0  # after which the tuner counts as gone, and the load stops
@@ -90,7 +91,7 @@ class Agent:
 
     def _in_memory(self, content: bytes) -> str:
         """Gives a path for OpenSSL, which takes no key from a buffer, that no disk is behind."""
-        handle = os.memfd_create("autotune-tls")
+        handle = memory_file("autotune-tls")
         self._load.callback(os.close, handle)
         os.write(handle, content)
         return f"/proc/{os.getpid()}/fd/{handle}"
