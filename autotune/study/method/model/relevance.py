@@ -73,7 +73,6 @@ def _hills(squares: Array) -> Array:
 
 def _log_likelihood(covariances: Array, scores: Array) -> Array:
     roots = np.linalg.cholesky(covariances)
-    # numpy 1 would take a single column for a stack of rows.
-    white = np.linalg.solve(roots, scores[None, :, None])[..., 0]
+    white = np.linalg.solve(roots, scores[:, None])[..., 0]
     spread = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
     return np.asarray(-(white**2).sum(axis=1) / 2 - spread)
