@@ -1,6 +1,6 @@
 """Moves the counts that no run has moved, a group at a time.
 
-Among many counts, a random point changes all at once, and so says nothing of which one mattered.
+A random point changes all counts at once, and so says nothing of which one mattered.
 A group that leaves the best run's score as it was is cleared in one trial.
 """
 
@@ -22,7 +22,8 @@ STEP = 0.4  # of a count's values
 def nudged(space: Space, axes: Axes, runs: Sequence[Run], sign: int, seed: int) -> list[Settings]:
     """Lists the best run's settings with the next group moved, if there is one."""
     passed = [run for run in runs if run.ok]
-    if len(axes.counts) <= FEW_COUNTS or not passed:
+    # A few counts, of which nothing is known, are better spread over their whole ranges.
+    if not passed or (len(axes.counts) <= FEW_COUNTS and not space.guesses):
         return []
     leader = space.nearest(max(passed, key=lambda run: run.merit(sign)).settings)
     places = axes.of([run.settings for run in runs])[:, axes.counts]
@@ -32,7 +33,7 @@ def nudged(space: Space, axes: Axes, runs: Sequence[Run], sign: int, seed: int) 
         for knob, unmoved in zip(axes.counted, is_unmoved, strict=True)
         if unmoved and knob.name in leader
     ]
-    # What the first guesses left alone is seldom what matters, so it all goes in one group.
+    # What the first guesses left alone may be the bottleneck. It seldom is, so it is one group.
     if not space.guesses:
         random.Random(seed).shuffle(names)
         names = names[: max(SMALLEST_GROUP, math.ceil(len(axes.counts) / MOST_GROUPS))]
