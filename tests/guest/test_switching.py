@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import pytest
 
-from tests.guest.test_kernels import BOOT_LIMIT_S, WAYS, boot
+from tests.guest.test_kernels import BOOT_LIMIT_S, WAYS, boot, on
 
 pytestmark = [pytest.mark.release, pytest.mark.timeout(BOOT_LIMIT_S + 300)]
 
 
-@pytest.fixture(scope="module", params=WAYS)
+@pytest.fixture(scope="module", params=[on(series) for series in WAYS])
 def kernel(request, tmp_path_factory):
     seen = boot(tmp_path_factory.mktemp("out"), ["-k", request.param], "switched")
     return seen | {"way": WAYS[request.param]}

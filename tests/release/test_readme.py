@@ -1,4 +1,4 @@
-"""The README's commands as they are written, in a fresh clone, by a user who is not root."""
+"""The README's and the tutorial's commands as written, in a fresh clone, without root."""
 
 import os
 import re
@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.host.trees import kernel_files
 from tests.support import REPO, make_host_root
@@ -36,7 +37,8 @@ def home():
 
 def start(home, script):
     root = os.geteuid() == 0
-    env = {k: v for k, v in os.environ.items() if not re.match("XDG_|PYTEST_|PYTHON|MAKE", k)}
+    ours = "XDG_|PYTEST_|PYTHON|MAKE|AUTOTUNE_"
+    env = {name: value for name, value in os.environ.items() if not re.match(ours, name)}
     env |= {
         "HOME": str(home),
         "PATH": f"{home}/bin:{USUAL_PATH if root else os.environ['PATH']}",
@@ -49,8 +51,9 @@ def start(home, script):
     )
 
 
-def serve_then_stop(home, server):
-    bench = ".venv/bin/autotune bench --protocol tfserving-grpc -m ranker --duration 1s"
+def serve_then_stop(home, server, profile):
+    model = yaml.safe_load((home / "clone" / profile).read_text())["server"]["model_name"]
+    bench = f".venv/bin/autotune bench --protocol tfserving-grpc -m {model} --duration 1s"
     try:
         deadline = time.monotonic() + 120
         while start(home, bench).wait():
@@ -61,24 +64,39 @@ def serve_then_stop(home, server):
         server.wait(30)
 
 
-@pytest.mark.release
-@pytest.mark.timeout(2400)
-def test_the_readmes_commands_run_as_written(home):
-    blocks = re.findall(r"```sh\n(.*?)```", (home / "clone/README.md").read_text(), re.S)
-    commands = re.findall(r"(?:.*\\\n)*.+", "".join(blocks))
-    assert {"make", "sudo", "autotune"} <= {command.split()[0] for command in commands}
-    before, activate = kernel_files(home / "host"), ""
+def commands_in(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)
+    return re.findall(r"(?:.*\\\n)*.+", "".join(blocks))
+
+
+def follow(home, commands):
+    activate = ""
     for command in commands:
         print(f"\n$ {command}", flush=True)
         if command.startswith(ACTIVATE):
             activate = f"{ACTIVATE}\n"
-            # The reader's own model, for which the demo's stands in.
-            built = next((home / ".cache").rglob("saved_model.pb")).parent.parent
-            shutil.copytree(built, home / "clone/ranker")
-            (home / "clone/ranker").chmod(0o755)
         process = start(home, activate + command)
         if command.startswith("autotune run "):
-            serve_then_stop(home, process)
+            serve_then_stop(home, process, profile=command.split()[2])
         else:
             assert process.wait() == 0, command
+
+
+@pytest.mark.release
+@pytest.mark.alone
+@pytest.mark.timeout(2400)
+def test_the_tutorials_and_the_readmes_commands_run_as_written(home):
+    tutorial = commands_in(home / "clone/docs/start/tutorial.md")
+    demo, *readme = commands_in(home / "clone/README.md")
+    assert tutorial[0] == demo.partition("#")[0].strip() == "make demo"  # so once is enough
+    assert {"make", "sudo", "autotune"} <= {command.split()[0] for command in readme}
+    before = kernel_files(home / "host")
+
+    follow(home, tutorial)
+    # The reader's own model, for which the demo's stands in.
+    built = next((home / ".cache").rglob("saved_model.pb")).parent.parent
+    shutil.copytree(built, home / "clone/ranker")
+    (home / "clone/ranker").chmod(0o755)
+    follow(home, readme)
+
     assert kernel_files(home / "host") == before
