@@ -53,8 +53,8 @@ soak: $(INSTALLED)
 
 # Fresh installs, an upgrade, the manual's commands, the soak and Podman. It tests what is committed.
 release-check: $(INSTALLED) triton
-	AUTOTUNE_TESTS_COLD=1 $(BIN)/pytest -m 'release and not alone' -n 4 --dist loadgroup -rs
 	AUTOTUNE_TESTS_COLD=1 $(BIN)/pytest -m alone -s -rs
+	AUTOTUNE_TESTS_COLD=1 $(BIN)/pytest -m 'release and not alone' -n 4 --dist loadgroup -rs
 
 # These need a quiet machine.
 bench: bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
