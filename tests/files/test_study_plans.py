@@ -110,7 +110,6 @@ def test_a_mistake_is_named_with_its_line(old, new, words):
         (["--time-budget", "10"], "--time-budget: 10 has no unit"),
         (["--slo", "20ms"], "--slo: cannot read"),
         (["--slo", "p42=20ms"], "--slo: unknown key"),
-        (["--slo", "ttft=500ms"], "--slo: unknown key 'ttft'. Did you mean ttft.p99?"),
         (["--tune", "host,kernel"], "--tune: 'kernel' is not one of"),
         (["--concurrency", ""], "--concurrency is empty"),
         (["--name", "../up"], "cannot be a study's name"),
@@ -121,6 +120,13 @@ def test_a_bad_flag_is_named(flags, words):
     with pytest.raises(BadInput) as raised:
         plan(CLEAN, *flags)
     assert words in raised.value.message
+
+
+def test_an_unknown_key_of_a_flag_is_named_with_the_one_that_was_meant():
+    with pytest.raises(BadInput) as raised:
+        plan(CLEAN, "--slo", "ttft=500ms")
+    assert raised.value.message == "--slo: unknown key 'ttft'."
+    assert "ttft.p99" in raised.value.remedy
 
 
 def test_a_bad_file_ends_with_one_message_and_nothing_made():
