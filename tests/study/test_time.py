@@ -17,7 +17,7 @@ from autotune.study.method.forecast import forecast
 from autotune.study.method.phases import tune
 from autotune.study.method.verdict import verdict_of
 from autotune.study.plan.budget import Budget
-from autotune.study.runs.run import TRIAL_ROLES, Run
+from autotune.study.runs.run import TRIAL_ROLES, Check, Outcome, Run
 from autotune.study.storage.store import Store
 from tests import landscapes, simulation
 from tests.landscapes import Landscape, knob, space_of
@@ -61,6 +61,41 @@ def test_a_confirmation_that_meets_the_ceiling_is_judged_on_its_whole_pairs(pair
     lab, verdict = tuned(landscapes.one_switch(0), Budget(60), seconds_of)
     assert lab.spent() == 60
     assert (verdict.pairs, verdict.conclusive, verdict.recommends) == (pair, conclusive, conclusive)
+
+
+def behind_a_slow_baseline(baseline_s, *, fails):
+    """Runs a study of eight minutes, in which other settings take 5 s and are twice as fast."""
+    space = space_of(knob("size", [1, 2, 4, 8], 1))
+    host = simulation.Troubled(Landscape(space, lambda s: 100 * min(s["size"], 2)), 0, 0.01)
+    lab = replace(host.lab(Budget(480)), rehearsal_starts=1)
+
+    def measure(run, rival):
+        began, outcome = host.now, host.measure(run, rival)
+        is_baseline = run.settings == space.baseline
+        host.now = began + run.held_s + (baseline_s if is_baseline else 5)
+        if is_baseline and fails:
+            return Outcome(state="infeasible", reason="memory", checks=(Check("memory", 9, 8),))
+        return outcome
+
+    tune(replace(lab, measure=measure))
+    return lab, verdict_of(lab.store, space, 1)
+
+
+@pytest.mark.parametrize(
+    ("baseline_s", "fails", "kind"),
+    [(42, False, "gain"), (42, True, "meets_limits"), (70, True, "meets_limits")],
+)
+def test_a_slow_baseline_does_not_end_a_study_whose_candidates_are_quick(baseline_s, fails, kind):
+    lab, verdict = behind_a_slow_baseline(baseline_s, fails=fails)
+    assert (verdict.kind, verdict.recommends) == (kind, True)
+    assert lab.spent() <= 480
+
+
+@pytest.mark.parametrize(("baseline_s", "fails"), [(70, False), (120, True)])
+def test_no_trial_is_run_where_its_pairs_could_not_follow(baseline_s, fails):
+    lab, verdict = behind_a_slow_baseline(baseline_s, fails=fails)
+    assert not verdict.recommends
+    assert all(run.settings == lab.space.baseline for run in lab.runs)
 
 
 def test_trials_alone_are_not_cut_at_an_hour():

@@ -58,6 +58,7 @@ def forecast(
     if rehearsal_s is None:
         rehearsal_s = unmeasured_s + (run_s if are_slow else 0)
     seconds -= rehearsal_s
+    at_a_pinch_s = budget.seconds - spent_s - rehearsal_s
 
     timing = Timing(LEAST_SETTLE_S, MEASURED_PER_SETTLED * LEAST_SETTLE_S, overhead_s=run_s / 2)
     seconds -= seconds_to_keep(space, budget, timing, run_s)
@@ -66,6 +67,8 @@ def forecast(
         return int((seconds - trials * run_s) / (SLACK * run_s))
 
     def has_room(trials: int) -> bool:
+        if trials == 1 and int((at_a_pinch_s - run_s) / (SLACK * run_s)) > 2 * FEWEST_PAIRS:
+            return True
         left = starts_left(trials)
         kept = 2 * (reserved_pairs(trials + left, are_slow=are_slow) - is_shared)
         if starts_are_scarce(trials + left, are_slow=are_slow):

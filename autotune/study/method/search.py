@@ -7,6 +7,7 @@ from autotune.study.method.confirm import reserved_starts
 from autotune.study.method.lab import AGAIN, Lab, OpenRun
 from autotune.study.method.model.sampler import Sampler
 from autotune.study.method.steering import ONLY_BATCHING_LEFT, only_batching_is_left, steered
+from autotune.study.plan.budget import FEWEST_PAIRS
 from autotune.study.runs.run import Run, begun_trials
 from autotune.study.space.space import Space
 from autotune.study.storage.store import NEVER_SERVED
@@ -91,7 +92,7 @@ def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
         return ONLY_BATCHING_LEFT
     is_scarce = starts_are_scarce(len(lab.runs) + lab.starts_left(), are_slow=lab.has_slow_starts)
     kept = 0 if is_scarce else kept_for_choosing(space, done)
-    if lab.starts_left() <= reserved_starts(lab) + kept:
+    if lab.starts_left() <= reserved_starts(lab) + kept and not _may_seek_a_first_candidate(lab):
         return "the time budget held no more"
     if wanted or done < 3:
         return None
@@ -101,6 +102,16 @@ def _reason_to_stop(lab: Lab, sampler: Sampler) -> str | None:
     if is_spent or done >= 10 + 15 * len(space.other_knobs):
         return "its share of the budget was spent"
     return None
+
+
+def _may_seek_a_first_candidate(lab: Lab) -> bool:
+    """Says whether the search may use time kept for later phases, which have nothing to test."""
+    if any(run.ok and run.settings != lab.space.baseline for run in lab.runs):
+        return False
+    if any(run.metrics for run in lab.runs):
+        return lab.starts_at_a_pinch() > 2 * FEWEST_PAIRS
+    # The time that a run took to fail says nothing of the candidate's half of the pairs.
+    return lab.starts_at_a_pinch() > FEWEST_PAIRS
 
 
 def _ask_the_reference_again(lab: Lab, accused: Run) -> None:

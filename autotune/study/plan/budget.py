@@ -114,5 +114,8 @@ def unmeasured_seconds(runs: Sequence[Run]) -> float:
 
 
 def _seconds_of(settings: Settings, runs: Sequence[Run]) -> float:
-    own = [run for run in runs if run.ok and run.is_ordinary and run.settings == settings]
-    return start_seconds(own or runs)
+    """Estimates the length of a run of some settings. One that is slow to fail will be so again."""
+    own = [run for run in runs if run.finished and run.is_ordinary and run.settings == settings]
+    if any(run.ok for run in own):
+        return start_seconds(own)
+    return max(start_seconds(own or runs), start_seconds(runs))
