@@ -53,7 +53,7 @@ def trial(host_root):
         )
         tuner.kill()
         for server in servers:
-            if server.is_running():
+            with suppress(psutil.NoSuchProcess):  # the guard is ending them too
                 server.kill()
     shutil.rmtree(folder, ignore_errors=True)
 
