@@ -25,17 +25,17 @@ from tests.report.studies import FIFTEEN, Bench, plan_of
 from tests.support import autotune, autotune_json, toy_study
 
 
-def tuned(landscape, budget, seconds_of):
+def tuned(landscape, budget, seconds_of, failure_of=lambda run: None, **of_the_lab):
     """Runs a study in which a run would take `seconds_of(run)`, and is cut as a real one is."""
     host = simulation.Troubled(landscape, 0, 0.01)
-    lab = replace(host.lab(budget), sustains=False)
+    lab = replace(host.lab(budget), **{"sustains": False} | of_the_lab)
 
     def measure(run, rival):
         began, outcome = host.now, host.measure(run, rival)
         host.now = began + min(seconds_of(run), run.allowed_s)
         if seconds_of(run) > run.allowed_s:
             raise OutOfTime
-        return outcome
+        return failure_of(run) or outcome
 
     tune(replace(lab, measure=measure))
     return lab, verdict_of(lab.store, lab.space, 1)
@@ -66,19 +66,17 @@ def test_a_confirmation_that_meets_the_ceiling_is_judged_on_its_whole_pairs(pair
 def behind_a_slow_baseline(baseline_s, *, fails):
     """Runs a study of eight minutes, in which other settings take 5 s and are twice as fast."""
     space = space_of(knob("size", [1, 2, 4, 8], 1))
-    host = simulation.Troubled(Landscape(space, lambda s: 100 * min(s["size"], 2)), 0, 0.01)
-    lab = replace(host.lab(Budget(480)), rehearsal_starts=1)
+    landscape = Landscape(space, lambda s: 100 * min(s["size"], 2))
 
-    def measure(run, rival):
-        began, outcome = host.now, host.measure(run, rival)
-        is_baseline = run.settings == space.baseline
-        host.now = began + run.held_s + (baseline_s if is_baseline else 5)
-        if is_baseline and fails:
+    def seconds_of(run):
+        return run.held_s + (baseline_s if run.settings == space.baseline else 5)
+
+    def failure_of(run):
+        if fails and run.settings == space.baseline:
             return Outcome(state="infeasible", reason="memory", checks=(Check("memory", 9, 8),))
-        return outcome
+        return None
 
-    tune(replace(lab, measure=measure))
-    return lab, verdict_of(lab.store, space, 1)
+    return tuned(landscape, Budget(480), seconds_of, failure_of, sustains=True, rehearsal_starts=1)
 
 
 @pytest.mark.parametrize(

@@ -63,13 +63,13 @@ def forecast(
     timing = Timing(LEAST_SETTLE_S, MEASURED_PER_SETTLED * LEAST_SETTLE_S, overhead_s=run_s / 2)
     seconds -= seconds_to_keep(space, budget, timing, run_s)
 
-    def starts_left(trials: int) -> int:
-        return int((seconds - trials * run_s) / (SLACK * run_s))
+    def starts_left(trials: int, within_s: float) -> int:
+        return int((within_s - trials * run_s) / (SLACK * run_s))
 
     def has_room(trials: int) -> bool:
-        if trials == 1 and int((at_a_pinch_s - run_s) / (SLACK * run_s)) > 2 * FEWEST_PAIRS:
+        if trials == 1 and starts_left(trials, at_a_pinch_s) > 2 * FEWEST_PAIRS:
             return True
-        left = starts_left(trials)
+        left = starts_left(trials, seconds)
         kept = 2 * (reserved_pairs(trials + left, are_slow=are_slow) - is_shared)
         if starts_are_scarce(trials + left, are_slow=are_slow):
             return left > kept
