@@ -63,7 +63,7 @@ def test_a_confirmation_that_meets_the_ceiling_is_judged_on_its_whole_pairs(pair
     assert (verdict.pairs, verdict.conclusive, verdict.recommends) == (pair, conclusive, conclusive)
 
 
-def behind_a_slow_baseline(baseline_s, *, fails):
+def behind_a_slow_baseline(baseline_s, *, fails, rehearsal_starts=1):
     """Runs a study of eight minutes, in which other settings take 5 s and are twice as fast."""
     space = space_of(knob("size", [1, 2, 4, 8], 1))
     landscape = Landscape(space, lambda s: 100 * min(s["size"], 2))
@@ -76,7 +76,8 @@ def behind_a_slow_baseline(baseline_s, *, fails):
             return Outcome(state="infeasible", reason="memory", checks=(Check("memory", 9, 8),))
         return None
 
-    return tuned(landscape, Budget(480), seconds_of, failure_of, sustains=True, rehearsal_starts=1)
+    last_checks = {"sustains": True, "rehearsal_starts": rehearsal_starts}
+    return tuned(landscape, Budget(480), seconds_of, failure_of, **last_checks)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +87,14 @@ def behind_a_slow_baseline(baseline_s, *, fails):
 def test_a_slow_baseline_does_not_end_a_study_whose_candidates_are_quick(baseline_s, fails, kind):
     lab, verdict = behind_a_slow_baseline(baseline_s, fails=fails)
     assert (verdict.kind, verdict.recommends) == (kind, True)
+    assert lab.spent() <= 480
+
+
+@pytest.mark.parametrize("rehearsal_starts", [4, 8])  # two protocols, and then four more models
+@pytest.mark.parametrize("baseline_s", [42, 54, 70])
+def test_a_baseline_that_is_slow_to_fail_does_not_price_the_rehearsal(baseline_s, rehearsal_starts):
+    lab, verdict = behind_a_slow_baseline(baseline_s, fails=True, rehearsal_starts=rehearsal_starts)
+    assert (verdict.kind, verdict.recommends) == ("meets_limits", True)
     assert lab.spent() <= 480
 
 

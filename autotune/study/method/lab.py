@@ -122,10 +122,9 @@ class Lab:
         spent_s = self.spent() + self.kept_for_last_checks() + self._kept_s
         return self._own_budget.starts_left(self.runs, spent_s, self.space.baseline)
 
-    def starts_at_a_pinch(self) -> int:
-        """Counts the starts that fit if nothing is kept for the screen or the sustained runs."""
-        spent_s = self.spent() + self.rehearsal_seconds()
-        return self._own_budget.starts_left(self.runs, spent_s, self.space.baseline)
+    def starts_at_a_pinch(self, *, after_s: float = 0) -> int:
+        """Counts the starts that fit after `after_s` more, if nothing is kept for later phases."""
+        return self._own_budget.starts_left(self.runs, self.spent() + after_s, self.space.baseline)
 
     @contextmanager
     def keeping(self, seconds: float) -> Iterator[None]:

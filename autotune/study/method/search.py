@@ -109,8 +109,8 @@ def _may_seek_a_first_candidate(lab: Lab) -> bool:
     if any(run.ok and run.settings != lab.space.baseline for run in lab.runs):
         return False
     if any(run.metrics for run in lab.runs):
-        return lab.starts_at_a_pinch() > 2 * FEWEST_PAIRS
-    # The time that a run took to fail says nothing of the candidate's half of the pairs.
+        return lab.starts_at_a_pinch(after_s=lab.rehearsal_seconds()) > 2 * FEWEST_PAIRS
+    # The time that a run took to fail says nothing of a candidate's rehearsal, or of its runs.
     return lab.starts_at_a_pinch() > FEWEST_PAIRS
 
 
