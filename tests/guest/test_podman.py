@@ -15,7 +15,7 @@ from tests.support import REPO
 BOOT_LIMIT_S = 1200
 pytestmark = [
     pytest.mark.release,
-    pytest.mark.alone,  # an emulated Podman that shares its cores takes over a minute to answer
+    pytest.mark.xdist_group("podman"),  # or each worker would boot again
     pytest.mark.timeout(BOOT_LIMIT_S + 300),
     pytest.mark.skipif(
         not (shutil.which("podman") and Path("/usr/lib/cni/bridge").exists()),

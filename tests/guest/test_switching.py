@@ -8,11 +8,7 @@ import pytest
 
 from tests.guest.test_kernels import BOOT_LIMIT_S, WAYS, boot, on
 
-pytestmark = [
-    pytest.mark.release,
-    pytest.mark.alone,  # a guest that shares its core takes longer over the study than its limit
-    pytest.mark.timeout(BOOT_LIMIT_S + 300),
-]
+pytestmark = [pytest.mark.release, pytest.mark.timeout(BOOT_LIMIT_S + 300)]
 
 
 @pytest.fixture(scope="module", params=[on(series) for series in WAYS])
