@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -19,10 +20,12 @@ from tests.support import ONE_OR_FOUR, REPO, autotune, autotune_json, toy_study
 
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 BATCHES = {"mixed_lengths", "not_merged", "too_light_to_batch", "batches_full"}
+MOST_STEAL = 0.05
+QUIET_WAIT_S = 180
 
 
-def found_on(fault, *files, concurrency=4, cpus=1, warmup="200ms", duration="400ms", gpus=None):
-    """Gives the texts of one run's findings, by code."""
+def measured(fault, *files, concurrency=4, cpus=1, warmup="200ms", duration="400ms", gpus=None):
+    """Gives the measurement of one run of a server that has this fault."""
     if len(CPUS) < 2:
         pytest.skip("it needs two CPUs")
     Path("bodies.jsonl").write_text('{"x": 1}\n')
@@ -36,7 +39,20 @@ def found_on(fault, *files, concurrency=4, cpus=1, warmup="200ms", duration="400
         server_cpus=",".join(map(str, CPUS[:cpus])),
         client_cpus=str(CPUS[1]),
     )
-    return {finding.code: finding.text for finding in findings_in(study.trial().metrics)}
+    return study.trial().metrics
+
+
+def found_on(*server, **load):
+    """Gives the texts of one run's findings, by code."""
+    return {finding.code: finding.text for finding in findings_in(measured(*server, **load))}
+
+
+def codes_when_quiet(*server, **load):
+    """Gives the findings of the first run in which the hypervisor planted no second bottleneck."""
+    deadline = time.monotonic() + QUIET_WAIT_S
+    while (metrics := measured(*server, **load)).disturbance.steal > MOST_STEAL:
+        assert time.monotonic() < deadline, f"the host was never quiet: {metrics.disturbance}"
+    return [finding.code for finding in findings_in(metrics)]
 
 
 @pytest.mark.studies
@@ -108,7 +124,7 @@ def test_a_run_at_a_chosen_rate_keeps_its_closed_loop():
     ],
 )
 def test_a_server_that_works(fault, concurrency, cpus, codes):
-    assert list(found_on(fault, concurrency=concurrency, cpus=cpus, duration="1s")) == codes
+    assert codes_when_quiet(fault, concurrency=concurrency, cpus=cpus, duration="1s") == codes
 
 
 @pytest.mark.release
@@ -118,9 +134,8 @@ def test_a_server_whose_model_does_not_stay_in_memory():
         file.write(os.urandom(2**18))
         file.flush()
         os.fsync(file.fileno())
-    assert list(found_on("reads_from_disk", os.path.abspath("weights"), concurrency=1)) == [
-        "disk_faults"
-    ]
+    codes = codes_when_quiet("reads_from_disk", os.path.abspath("weights"), concurrency=1)
+    assert codes == ["disk_faults"]
 
 
 @pytest.mark.release
@@ -129,7 +144,7 @@ def test_a_server_beside_a_busy_neighbour():
     spin = f"import os\nos.sched_setaffinity(0, [{CPUS[0]}])\nwhile True: pass"
     with subprocess.Popen([sys.executable, "-c", spin]) as neighbour:
         try:
-            assert list(found_on("computes", concurrency=1, duration="1s")) == ["cpus_taken"]
+            assert codes_when_quiet("computes", concurrency=1, duration="1s") == ["cpus_taken"]
         finally:
             neighbour.kill()
 
