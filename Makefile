@@ -52,12 +52,13 @@ soak: $(INSTALLED)
 	$(BIN)/pytest -m release tests/host/test_soak.py -s
 
 # Fresh installs, an upgrade, the manual's commands, the soak and Podman. It tests what is committed.
+# The tests that a noisy host can fail go first, so that this shows early.
 # Each emulated guest needs a core to itself, or it runs out of time.
 release-check: export AUTOTUNE_TESTS_COLD = 1
 release-check: $(INSTALLED) triton
+	$(BIN)/pytest -m alone -s -rs
 	$(BIN)/pytest -m 'release and not alone' --ignore tests/guest -n 4 --dist loadgroup -rs
 	$(BIN)/pytest -m 'release and not alone' tests/guest -n 2 --dist loadgroup -rs
-	$(BIN)/pytest -m alone -s -rs
 
 # These need a quiet machine.
 bench: bench-search bench-load bench-demos bench-model-analyzer bench-bulk bench-runtimes
