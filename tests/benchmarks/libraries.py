@@ -3,6 +3,7 @@
 import subprocess
 import venv
 
+from autotune.servers.cache import make_once
 from tests.benchmarks.public_models import CACHE
 
 FOLDER = CACHE / "libraries"
@@ -10,10 +11,12 @@ WHEELS = ("torch==2.13.0", "sentence-transformers", "scikit-learn", "pandas", "j
 
 
 def interpreter():
-    if not (FOLDER / "installed").exists():
-        venv.create(FOLDER, clear=True, symlinks=True, with_pip=True)
-        subprocess.run(
-            [FOLDER / "bin" / "pip", "install", "--quiet", "--no-compile", *WHEELS], check=True
-        )
-        (FOLDER / "installed").touch()
+    # Tests that run side by side ask for it at once.
+    make_once(FOLDER, _install)
     return str(FOLDER / "bin" / "python")
+
+
+def _install(draft, lock):
+    venv.create(draft, symlinks=True, with_pip=True)
+    pip = [draft / "bin" / "pip", "install", "--quiet", "--no-compile", *WHEELS]
+    subprocess.run(pip, check=True, pass_fds=[lock])
