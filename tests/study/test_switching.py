@@ -13,7 +13,9 @@ BALANCING = "proc/sys/kernel/numa_balancing"
 
 def live_study(folder, *flags, space, **keys):
     keys = {"tune": [], "trials": 4, "baseline": {"workers": 4}} | keys
-    return toy_study(folder, "--reply-ms", 20, *flags, space={"workers": 4} | space, **keys)
+    # The budget is counted in runs, and those of under half a second cannot pay for the screen.
+    flags = ("--reply-ms", 20, "--start-s", 0.4, *flags)
+    return toy_study(folder, *flags, space={"workers": 4} | space, **keys)
 
 
 def policy_profile(folder, *flags):
@@ -71,7 +73,7 @@ def test_verify_switches_a_profile_whose_changes_are_live(tmp_path, speed, verdi
 
 @pytest.mark.studies
 @pytest.mark.release
-def test_a_host_knob_is_switched_and_its_plain_file_is_named_everywhere(tmp_path, host_root):
+def test_a_host_knob_is_screened_and_its_plain_file_is_named_everywhere(tmp_path, host_root):
     file = host_root / BALANCING
     file.write_text("1\n")
     space = {"kernel.numa_balancing": [0, 1]}
