@@ -82,11 +82,22 @@ def test_every_ordinary_thread_is_changed_and_gets_its_own_settings_back(server,
 def test_what_is_born_meanwhile_gets_what_it_would_have_inherited(owner, own_session):
     with threaded_server(own_session=own_session) as server:
         with owner.threads_changed(attach_to(server.pid), OURS):
-            born = [server.make(what) for what in ("thread", "child", "orphan", "daemon")]
-            born += [server.make("thread", by=kind) for kind in ("batch", "sliced", "nice")]
+            born = [server.make("thread", by=kind) for kind in ("batch", "sliced", "nice")]
+            # Orphans come last, as the undo of a test beside this one may take them for its own.
+            born += [server.make(what) for what in ("thread", "child", "orphan", "daemon")]
             assert all(map(has_ours, born))
         assert set(born) <= server.threads().keys()
         assert server.changed() == {}
+
+
+@with_slices
+@pytest.mark.parametrize("what", ["orphan", "daemon"])
+def test_an_orphan_that_takes_another_policy_still_loses_our_slice(owner, what):
+    with threaded_server(own_session=False) as server:
+        with owner.threads_changed(attach_to(server.pid), OURS):
+            born = server.make(what)
+            os.sched_setscheduler(born, os.SCHED_OTHER, os.sched_param(0))
+        assert settings_of(born) == usual_for("plain")
 
 
 def test_threads_that_keep_handing_our_values_on_are_caught(owner):

@@ -178,7 +178,7 @@ class WayBack:
                     yield pid
 
     def _bears_our_values(self, pid: int) -> bool:
-        """Returns whether a process has all that we set, unless any stranger would have it too."""
+        """Returns whether a process has what we set, unless any stranger would have it too."""
         step = self._step
         if step.policy in (None, os.SCHED_OTHER) and not step.slice_ns:
             return False
@@ -187,4 +187,6 @@ class WayBack:
         except OSError:
             return False
         has_slice = step.slice_ns is None or self._is_our_slice(now)
+        if step.slice_ns and step.slice_ns not in self._hosts:
+            return has_slice  # such a slice is sign enough, and it outlasts a change of policy
         return has_slice and step.policy in (None, now.policy)
