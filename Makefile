@@ -28,6 +28,7 @@ triton: $(INSTALLED)
 test: $(INSTALLED) triton
 	$(BIN)/python -m compileall -q autotune
 	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -m 'alone and not release'
 
 # The longer studies of the test server, and other tests that take seconds each.
 test-studies: $(INSTALLED)
@@ -56,7 +57,7 @@ soak: $(INSTALLED)
 # Each emulated guest needs a core to itself, or it runs out of time.
 release-check: export AUTOTUNE_TESTS_COLD = 1
 release-check: $(INSTALLED) triton
-	$(BIN)/pytest -m alone -s -rs
+	$(BIN)/pytest -m 'release and alone' -s -rs
 	$(BIN)/pytest -m 'release and not alone' --ignore tests/guest -n 4 --dist loadgroup -rs
 	$(BIN)/pytest -m 'release and not alone' tests/guest -n 2 --dist loadgroup -rs
 

@@ -97,6 +97,7 @@ def test_a_server_and_its_child_are_reverted_together(server, apply, revert):
     assert server.changed() == {}
 
 
+@pytest.mark.alone  # since another test's undo would take the orphaned child for its own
 def test_a_restart_is_drift_until_the_successor_has_the_profile(server, apply, revert, host_root):
     child = server.make("child")
     apply(OURS, server.pid)

@@ -31,6 +31,9 @@ from tests.host.threads import (
 from tests.host.trees import alive, host_at, wait_until
 from tests.support import autotune
 
+# An undo cannot tell whose an orphan is, so that of any test beside these would reset theirs.
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def server():
@@ -83,7 +86,6 @@ def test_what_is_born_meanwhile_gets_what_it_would_have_inherited(owner, own_ses
     with threaded_server(own_session=own_session) as server:
         with owner.threads_changed(attach_to(server.pid), OURS):
             born = [server.make("thread", by=kind) for kind in ("batch", "sliced", "nice")]
-            # Orphans come last, as the undo of a test beside this one may take them for its own.
             born += [server.make(what) for what in ("thread", "child", "orphan", "daemon")]
             assert all(map(has_ours, born))
         assert set(born) <= server.threads().keys()
