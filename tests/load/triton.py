@@ -2,9 +2,11 @@
 
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from autotune.load.protocols.control import get_json
 from autotune.load.protocols.protocol import NotReady
@@ -73,8 +75,18 @@ def serving(folder, names, prefix=(), configs=MODELS, code=None, metrics_port=No
             {"kserve-http": f"127.0.0.1:{http}", "kserve-grpc": f"127.0.0.1:{grpc}"}, server.pid
         )
     finally:
-        server.kill()  # the server alone, so that its stubs clean up their shared memory
-        server.wait()
+        _end(server)
+
+
+def _end(server):
+    """Kills the server first, so that its stubs can clean up their shared memory as they go."""
+    stubs = psutil.Process(server.pid).children(recursive=True) if server.poll() is None else []
+    server.kill()
+    server.wait()
+    _, hung = psutil.wait_procs(stubs, timeout=5)
+    for stub in hung:
+        with suppress(psutil.NoSuchProcess):
+            stub.kill()
 
 
 def _wait_for(server, address, log):
